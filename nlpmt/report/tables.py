@@ -118,23 +118,31 @@ def transfer_targets(study: Study) -> list[Sequence[str]]:
     return evenly([task for task in study.groups if any(group.task == task for group in study.transfer)])
 
 
+def gains(study: Study, targets: Sequence[str]) -> list[tuple[str, list[Comparison | None]]]:
+    """For each setting that transfers to any of the targets, its label and its gain on each."""
+    rows = [
+        (row.label, [study.transfer.get(row.groups[task]) if task in row.groups else None for task in targets])
+        for row in study.rows
+    ]
+    return [(label, found) for label, found in rows if any(found)]
+
+
 def transfer(study: Study) -> list[Table]:
     """Intermediate tasks by targets."""
 
-    def cell(row: Row, task: str) -> Cell:
-        found = study.transfer.get(row.groups[task]) if task in row.groups else None
+    def cell(found: Comparison | None) -> Cell:
         if found is None or found.gain is None:
             return "n/a" if found else ""
-        measure = study.measures[task]
+        measure = study.measures[found.group.task]
         clear = found.verdict(measure.higher_is_better) in ("better", "worse")
         return Figure(measure.text(found.gain, "+"), best=clear)
 
     caption = f"Against the same settings with no intermediate task. A gain is bold where its {INTERVAL} excludes 0."
     parts = []
     for tasks in transfer_targets(study):
-        rows: list[list[Cell]] = [[row.label, *(cell(row, task) for task in tasks)] for row in study.rows]
+        rows: list[list[Cell]] = [[label, *map(cell, found)] for label, found in gains(study, tasks)]
         header, metrics = ["Setting", *tasks], ["", *(str(study.measures[task]) for task in tasks)]
-        parts.append(Table("Gain from an intermediate task", caption, header, [r for r in rows if any(r[1:])], metrics))
+        parts.append(Table("Gain from an intermediate task", caption, header, rows, metrics))
     return parts
 
 
