@@ -16,6 +16,7 @@ from nlpmt.experiment.entry import load_config
 from nlpmt.sweep.driver import sweep
 from nlpmt.training.trainer import Trainer
 from tests import support
+from tests.compatibility.make_runs import LORA
 
 VAL = Path("data/val.jsonl")
 TOLERANCE = 1e-3  # room for other processors and libraries; wrong masks in one step move a weight by 7e-3
@@ -102,9 +103,10 @@ def test_a_report_counts_the_finished_runs_and_lists_the_other(stored):
     assert "not checked" not in Path("out/report.md").read_text()
 
 
-def test_a_finished_run_is_not_trained_again(stored, steps):
-    before = results(stored / "finished")
-    again = nlpmt.run("stored.conf", "run_name = finished")
+@pytest.mark.parametrize(("name", "overrides"), [("finished", "run_name = finished"), ("lora", LORA)])
+def test_a_finished_run_is_not_trained_again(name, overrides, stored, steps):
+    before = results(stored / name)
+    again = nlpmt.run("stored.conf", overrides)
     assert not steps and again["phases"] == before["phases"]
     assert_close(again["tasks"]["echo"]["val"]["metrics"], before["tasks"]["echo"]["val"]["metrics"])
 
