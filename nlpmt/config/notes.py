@@ -137,6 +137,8 @@ def _idle_head(task: str, config: Config, names: TaskNames) -> Reasons:
             idle["pool_type"] = f"{task} reads only its spans"
     if kind in ("regression", "multiple_choice", "extractive_qa", "masked_lm"):
         idle["class_weights"] = f"{task} has no classes"
+    if kind and kind != "regression":
+        idle["label_scale"] = f"{task} is no regression"
     if kind in TOKEN_KINDS:
         pooled = ("classifier", "classifier_hid_dim", "classifier_dropout", "pool_type", "d_proj")
         idle |= dict.fromkeys(pooled, f"{task} has a fixed head on each token")

@@ -169,6 +169,10 @@ class HeadOptions:
         default=None,
         metadata=about("Loss weights: `balanced`, a list in label order, or a block by label name.", low=0),
     )
+    label_scale: float = field(
+        default=1.0,
+        metadata=about("A regression head learns the label divided by this. Predictions are scaled back.", above=0),
+    )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.checkpoints import Checkpoint
 
 # A head that is loaded under other values of these would run, and be wrong.
-_HEAD_KEYS = ("classifier", "pool_type", "classifier_span_pooling", "span_classifier_loss_fn")
+_HEAD_KEYS = ("classifier", "pool_type", "classifier_span_pooling", "span_classifier_loss_fn", "label_scale")
 _ENCODER_KEYS = ("transformers_output_mode", "transformers_max_layer")
 
 
@@ -25,13 +25,13 @@ def describe(backbone: Backbone, pretrained_checksum: str, heads: Mapping[str, T
             "lora": _lora(backbone.options),
         },
         "heads": {
-            name: {"settings": head_settings(data.task, backbone.options), "surveyed": data.surveyed}
+            name: {"settings": _head_settings(data.task, backbone.options), "surveyed": data.surveyed}
             for name, data in heads.items()
         },
     }
 
 
-def head_settings(task: Task, encoder: EncoderOptions) -> dict[str, Any]:
+def _head_settings(task: Task, encoder: EncoderOptions) -> dict[str, Any]:
     settings = {key: getattr(task.options.head, key) for key in _HEAD_KEYS}
     settings |= {key: getattr(encoder, key) for key in _ENCODER_KEYS}
     if settings["transformers_output_mode"] == "none":
@@ -69,13 +69,18 @@ def check_fit(
             f"{backbone.name} differ. Set input_module to the folder `encoder` of that run."
         )
     for task in tasks:
-        before = stored_head(checkpoint, task.name)["settings"]
-        for key, value in head_settings(task, backbone.options).items():
-            if before.get(key, value) != value:
-                raise ConfigError(
-                    f"The head of {task.name} in {checkpoint} was trained with {key} = {before[key]}, and this config "
-                    f"has {value}. Set the same, for instance by passing that run's params.conf to --config."
-                )
+        check_head(checkpoint, task, backbone.options)
+
+
+def check_head(checkpoint: Checkpoint, task: Task, encoder: EncoderOptions) -> None:
+    """A task that has no labels yet is about to take those of the checkpoint."""
+    before = stored_head(checkpoint, task.name)["settings"]
+    for key, value in _head_settings(task, encoder).items():
+        if before.get(key, value) != value and (key != "labels" or value):
+            raise ConfigError(
+                f"The head of {task.name} in {checkpoint} was trained with {key} = {before[key]}, and the task now has "
+                f"{value}. Use the plugins and the settings that it was trained with: see that run's params.conf."
+            )
 
 
 def _lora(encoder: EncoderOptions) -> str:

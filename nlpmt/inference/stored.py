@@ -8,7 +8,7 @@ from pathlib import Path
 from nlpmt.console import log
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import ConfigError, UserError, suggest
-from nlpmt.experiment.descriptions import head_settings
+from nlpmt.experiment.descriptions import check_head
 from nlpmt.experiment.folder import phase_stores
 from nlpmt.experiment.sources import Source
 from nlpmt.inference.restore import Restorer, StoredBackbone
@@ -81,15 +81,7 @@ class StoredRun:
         checkpoint = self.checkpoint(task)
         if (about := checkpoint.state["heads"].get(task.name)) is None:
             raise UserError(f"The checkpoint {checkpoint} has no head for {task.name}. Finish its training first.")
-        now = head_settings(task, self.config.encoder)
-        if not task.labels:  # they are among what the checkpoint is about to tell it
-            del now["labels"]
-        for key, before in about["settings"].items():
-            if now.get(key, before) != before:
-                raise ConfigError(
-                    f"The head of {task.name} in {checkpoint} was trained with {key} = {before}, and the task now has "
-                    f"{now[key]}. Use the plugin and the settings that it was trained with."
-                )
+        check_head(checkpoint, task, self.config.encoder)
         return about["surveyed"]
 
     def checkpoint(self, task: Task) -> Checkpoint:

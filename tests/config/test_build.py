@@ -198,6 +198,12 @@ def test_the_bundled_defaults_are_jiants(load, tmp_path):
     assert (config.run_dir, config.notes) == (tmp_path / "runs/my-experiment/tuning-0", ())
 
 
+@pytest.mark.parametrize(("files", "scale"), [([], 1), (["defaults.conf"], 5)])
+def test_only_jiants_defaults_scale_sts_b(load, files, scale):
+    text = "input_module = gpt2, sent_enc = none, target_tasks = sts-b, tmpl { lr = 1e-5 }, sts-b = ${tmpl}"
+    assert load(text, files=files).task_options["sts-b"].head.label_scale == scale
+
+
 @pytest.mark.parametrize(
     ("text", "message"), [("", "Set input_module"), ("input_module = gpt2", "Set sent_enc = none")]
 )

@@ -84,6 +84,12 @@ def test_a_checkpoint_that_means_something_else_is_refused(change, message, lab,
         lab.run(f'target_tasks = mood, run_name = b, load_eval_checkpoint = "{lab.run_dir()}"', SCORE_ONLY, change)
 
 
+def test_a_regression_head_is_not_read_on_another_scale(lab):
+    lab.run("target_tasks = size, max_steps = 1, label_scale = 10")
+    with pytest.raises(UserError, match="trained with label_scale = 10"):
+        lab.run(f'target_tasks = size, run_name = b, load_eval_checkpoint = "{lab.run_dir()}"', SCORE_ONLY)
+
+
 def test_a_checkpoint_without_a_tensor_is_an_error_that_names_it(lab):
     lab.run("pretrain_tasks = mood, max_steps = 1")
     tensors = {name: tensor.clone() for name, tensor in lab.tensors().items()}

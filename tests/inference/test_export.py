@@ -139,7 +139,7 @@ def test_a_borrowed_head_and_a_lower_layer(train, export):
 
 def test_a_scaled_regression_is_on_the_scale_of_its_data(lab, command, tmp_path):
     samples.write_samples(lab.data)
-    lab.run("target_tasks = sts-b, max_steps = 2")
+    lab.run("target_tasks = sts-b, max_steps = 2, label_scale = 5")
     assert "pipeline('text-classification'" in command("export", lab.run_dir(), "--to", tmp_path / "hf")
     pipeline = transformers.pipeline("text-classification", str(tmp_path / "hf"), device="cpu")
     for line in lab.predictions("sts-b"):

@@ -12,8 +12,8 @@ from nlpmt.tasks.preparation import TaskData
 from tests import support
 
 
-def options(class_weights=None, **inputs):
-    return TaskOptions(InputOptions(**inputs), HeadOptions(class_weights=class_weights))
+def options(class_weights=None, label_scale=1.0, **inputs):
+    return TaskOptions(InputOptions(**inputs), HeadOptions(class_weights=class_weights, label_scale=label_scale))
 
 
 def surveyed(task):

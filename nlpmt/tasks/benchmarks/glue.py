@@ -62,7 +62,7 @@ class Qqp(GlueFiles, ClassificationTask):
 
 @register_task("sts-b")
 class StsB(GlueFiles, RegressionTask):
-    stem, scale = "STS-B", 5.0
+    stem = "STS-B"
     input_names = {**PAIR_NAMES, "label": ("score",)}
     file_sets = [_folder("STS-B", Columns(7, 8, label=9, numeric=True)), jiant2("stsb", replace(_TEXTS, numeric=True))]
 

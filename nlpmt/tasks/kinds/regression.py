@@ -33,15 +33,13 @@ class RegressionHead(SequenceHead):
 
 
 class RegressionTask(Task):
-    """Examples have `text`, perhaps `text_b`, and a number.
+    """Examples have `text`, perhaps `text_b`, and a number. The loss is the squared error.
 
     `out["logits"]` is `[examples, 1]`; it and `batch["labels"]` are on the scale of the data.
     """
 
     kind = "regression"
     metrics: Sequence[str] = ("corr", "pearsonr", "spearmanr")
-    scale = 1.0
-    """The head learns the label divided by this, under squared error."""
 
     def check(self, example: Example, split: str) -> None:
         check_texts(example, split)
@@ -57,7 +55,7 @@ class RegressionTask(Task):
         return with_labels(encode_texts(examples, tokenizer), examples, lambda example: example.label)
 
     def build_head(self, backbone: Backbone) -> Head:
-        return RegressionHead(SequenceScorer(backbone, self.options.head, 1), self.scale)
+        return RegressionHead(SequenceScorer(backbone, self.options.head, 1), self.options.head.label_scale)
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {"gold": [example.label for example in batch["examples"]], "predicted": out["logits"].flatten().tolist()}
