@@ -7,7 +7,7 @@ To add a key, add its field to `schema`.
 
 from nlpmt.config.build import build_config
 from nlpmt.config.dump import dump_config
-from nlpmt.config.identity import chosen_settings, defining_settings, is_default
+from nlpmt.config.identity import chosen_settings, defining_settings, stored_value
 from nlpmt.config.layers import Layers, read_layers
 from nlpmt.config.mixing import loss_scales, task_weights
 from nlpmt.config.names import TaskNames
@@ -47,8 +47,8 @@ __all__ = [
     "chosen_settings",
     "defining_settings",
     "dump_config",
-    "is_default",
     "loss_scales",
     "read_layers",
+    "stored_value",
     "task_weights",
 ]

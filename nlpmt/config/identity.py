@@ -41,13 +41,13 @@ def defining_settings(config: Config) -> dict[str, Any]:
 
 def chosen_settings(config: Config) -> dict[str, Any]:
     """The defining settings that are not at their defaults."""
-    return {key: value for key, value in defining_settings(config).items() if not is_default(key, value)}
+    return {key: value for key, value in defining_settings(config).items() if value != stored_value({}, key)}
 
 
-def is_default(setting: str, value: Any) -> bool:
-    """A run stored before a key existed counts as having had that key's default."""
+def stored_value(stored: Mapping[str, Any], setting: str) -> Any:
+    """What was stored before a key existed counts as having had that key's default."""
     key = (GLOBAL | DECLARATION).get(setting.rpartition(".")[2])
-    return key is not None and _plain(key.default) == value
+    return stored.get(setting, None if key is None else _plain(key.default))
 
 
 def default_run_name(config: Config) -> str:

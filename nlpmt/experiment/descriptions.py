@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nlpmt.config import EncoderOptions
+from nlpmt.config import EncoderOptions, stored_value
 from nlpmt.errors import ConfigError
 from nlpmt.model.backbone import Backbone
 from nlpmt.tasks.base import Task
@@ -74,11 +74,11 @@ def check_fit(
 
 def check_head(checkpoint: Checkpoint, task: Task, encoder: EncoderOptions) -> None:
     """A task that has no labels yet is about to take those of the checkpoint."""
-    before = stored_head(checkpoint, task.name)["settings"]
+    stored = stored_head(checkpoint, task.name)["settings"]
     for key, value in _head_settings(task, encoder).items():
-        if before.get(key, value) != value and (key != "labels" or value):
+        if (before := stored_value(stored, key)) != value and (key != "labels" or value):
             raise ConfigError(
-                f"The head of {task.name} in {checkpoint} was trained with {key} = {before[key]}, and the task now has "
+                f"The head of {task.name} in {checkpoint} was trained with {key} = {before}, and the task now has "
                 f"{value}. Use the plugins and the settings that it was trained with: see that run's params.conf."
             )
 

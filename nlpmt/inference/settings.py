@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpmt import run_files
-from nlpmt.config import Config, build_config, defining_settings, read_layers
+from nlpmt.config import Config, build_config, defining_settings, read_layers, stored_value
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.experiment.folder import shown
 from nlpmt.registry import load_plugins
@@ -46,11 +46,10 @@ def read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) 
         )
     load_plugins(layers.plugins)
     config = build_config(layers, task_names(layers.declarations))
-    now = defining_settings(config)
-    for key, before in record["settings"].items():
-        if now.get(key, before) != before and key.rpartition(".")[2] not in _FREE:
+    for key, value in defining_settings(config).items():
+        if (before := stored_value(record["settings"], key)) != value and key.rpartition(".")[2] not in _FREE:
             raise ConfigError(
-                f"{folder} was trained with {key} = {shown(before)}, so it cannot be used with {shown(now[key])}. "
+                f"{folder} was trained with {key} = {shown(before)}, so it cannot be used with {shown(value)}. "
                 "Leave that setting as it was."
             )
     return config

@@ -70,6 +70,16 @@ def test_a_run_gives_its_own_lines_and_scores(name, stored):
     assert_close(run.evaluate("echo", VAL)["metrics"], results(stored / name)["tasks"]["echo"]["val"]["metrics"])
 
 
+def test_a_key_that_a_run_does_not_record_had_its_default(stored):
+    assert "label_scale" not in (stored / "finished/run.json").read_text()
+    message = "trained with (twins.)?label_scale = 1,"
+    with pytest.raises(nlpmt.UserError, match=message):
+        nlpmt.load(stored / "finished", overrides="twins.label_scale = 10")
+    scoring = "run_name = other, pretrain_tasks = none, target_tasks = twins, do_target_task_training = 0"
+    with pytest.raises(nlpmt.UserError, match=message):
+        nlpmt.run("stored.conf", [scoring, f'load_eval_checkpoint = "{stored}/finished", label_scale = 10'])
+
+
 @pytest.mark.parametrize("name", ["finished", "lora"])
 def test_a_run_exports(name, stored):
     assert cli.main(["export", str(stored / name), "--task", "echo", "--to", "exported"]) == 0
