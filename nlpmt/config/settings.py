@@ -59,7 +59,7 @@ def read_settings(layers: Layers, names: TaskNames) -> Settings:
             settings.top.read(key, node, name)
         elif task and isinstance(node, Block):
             _read_block(settings.blocks.setdefault(task, Scope()), node, (name,), layers)
-        elif name in jiant_defaults():
+        elif name in jiant_defaults() and not (task and isinstance(jiant_defaults()[name], Block)):
             if (name,) not in layers.referenced:
                 settings.top.ignored[name] = node
         elif (name,) not in layers.referenced and not (task and is_null(node)):

@@ -124,6 +124,10 @@ class Task:
             raise DataError(f"{str(error).rstrip('.')}. Mend the row, or set skip_bad_rows = 1.") from None
         self.skipped_rows.append(str(error))
 
+    def cautions(self, sample: Iterable[Example]) -> Iterable[str]:
+        """Warnings for the log, from a sample of the training examples: settings that run, but do not suit the data."""
+        return ()
+
     def wants_survey(self) -> bool:
         """Whether the task must see its training examples before it can tokenise any or build its head."""
         return False

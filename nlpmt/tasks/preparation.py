@@ -22,6 +22,7 @@ from nlpmt.tasks.base import Task
 
 _PACKAGE = Path(__file__).parents[1]
 _SKIPS_SHOWN = 20
+_SAMPLED = 1000
 
 
 class TaskData:
@@ -44,6 +45,9 @@ class TaskData:
             self.splits[split] = self._cache.dataset(key, lambda path: self._tokenise(split, path))
             self.keys.append(key)
             self._report(split, self.splits[split].summary)
+            if split == "train":
+                for caution in self.task.cautions(_sample(self.splits[split])):
+                    log.warning("%s: %s", self.task.name, caution)
         return self.splits[split]
 
     def provenance(self) -> dict[str, Any]:
@@ -121,6 +125,11 @@ def tokenise(task: Task, tokenizer: Tokenizer, examples: Iterator[Example], path
     summary = write_dataset(path, encoded())
     summary.labelled = any(labelled)
     return summary
+
+
+def _sample(dataset: Dataset) -> Iterator[Example]:
+    """A generator, so that nothing is read for a task that does not look."""
+    yield from dataset.batch(range(0, len(dataset), 1 + len(dataset) // _SAMPLED))["examples"]
 
 
 def _chunks(examples: Iterator[Example]) -> Iterator[list[Example]]:

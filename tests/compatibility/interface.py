@@ -167,7 +167,7 @@ def _keys():
     yield from (f"key <task>.{name} means {meant}" for name, meant in keys.TARGET_TWINS.items())
     yield from (f"key <task>.{name}" for name in keys.IGNORED_PER_TASK)
     yield from (f"key sweep.{name}" for name in spec.BLOCKS)
-    yield from (f"key of jiant {name}" for name in jiant_defaults() if name not in keys.GLOBAL)
+    yield from (f"key of jiant {name}" for name in jiant_defaults() if name not in (*keys.GLOBAL, *TASKS))
 
 
 def _words(hint):

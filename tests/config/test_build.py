@@ -120,6 +120,7 @@ def test_a_checkpoint_can_supply_the_lender(load):
         ("rte.random_seed = 1", "whole run"),
         ("glue { lr = 1 }", "group"),
         ("rte = 1", "takes a block"),
+        ("sts-b = 1", "takes a block"),
         ("input_module = elmo", "elmo selects a pre-transformer"),
         ("sent_enc = rnn", "Set sent_enc = none"),
         ("cove = 1", "Set cove = 0"),

@@ -1,7 +1,7 @@
 """One number for a text or a pair."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -17,6 +17,8 @@ from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.kinds.texts import check_texts, encode_texts, with_labels
+
+_REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little
 
 
 class RegressionHead(SequenceHead):
@@ -35,7 +37,8 @@ class RegressionHead(SequenceHead):
 class RegressionTask(Task):
     """Examples have `text`, perhaps `text_b`, and a number. The loss is the squared error.
 
-    `out["logits"]` is `[examples, 1]`; it and `batch["labels"]` are on the scale of the data.
+    `out["logits"]` is `[examples, 1]`; it and `batch["labels"]` are on the scale of the data. The head learns the
+    label divided by `label_scale`, which is a config key: a head of your own finds it in `self.options.head`.
     """
 
     kind = "regression"
@@ -50,6 +53,15 @@ class RegressionTask(Task):
                 example.fail(f"the label {example.label!r} is not a number")
             if not math.isfinite(example.label):
                 example.fail(f"the label {example.label} is not a finite number")
+
+    def cautions(self, sample: Iterable[Example]) -> Iterable[str]:
+        labels = [example.label for example in sample if isinstance(example.label, float)]  # a subclass may have others
+        size, scale = math.hypot(*labels) / math.sqrt(len(labels) or 1), self.options.head.label_scale
+        if 0 < size < math.inf and not 1 / _REACH <= size / scale <= _REACH:
+            yield (
+                f"the labels are about {size:.2g} in size and label_scale is {scale:g}, but a head learns numbers "
+                f"near 1 best. Set {self.name}.label_scale = {size:.1g}."
+            )
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
         return with_labels(encode_texts(examples, tokenizer), examples, lambda example: example.label)

@@ -26,3 +26,21 @@ def test_the_head_learns_the_scaled_label_and_predicts_the_label(tiny_model, tmp
 def test_a_label_that_is_no_number_is_refused(tiny_model, tmp_path, label, message):
     with pytest.raises(DataError, match=message):
         Bench(RegressionTask, [Example(text="cat", label=label)], tiny_model(), tmp_path).batch()
+
+
+@pytest.mark.parametrize(
+    ("labels", "scale", "advice"),
+    [
+        ([1e5, 7e5], 1, "toy.label_scale = 5e+05."),
+        ([1e5, 7e5], 5e5, None),
+        ([-0.001, 0.001], 1, "toy.label_scale = 0.001."),
+        ([0, 5], 1, None),
+        ([0, 5], 1000, "toy.label_scale = 4."),
+        ([0, 0], 1, None),
+    ],
+)
+def test_labels_far_from_their_scale_are_warned_of(tiny_model, tmp_path, caplog, labels, scale, advice):
+    examples = [Example(text="cat", label=label) for label in labels]
+    Bench(RegressionTask, examples, tiny_model(), tmp_path, label_scale=scale).data["train"]
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [warning.rpartition("Set ")[2] for warning in warnings] == [advice] * bool(advice)
