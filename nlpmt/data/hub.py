@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from filelock import FileLock
@@ -114,10 +114,17 @@ def _list(repository: str, revision: str) -> _Listing:
 
 
 def _download(repository: str, name: str, revision: str) -> HubFile:
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
+    where: dict[str, Any] = {"repo_id": repository, "filename": name, "repo_type": "dataset", "revision": revision}
     for afresh in (False,) if constants.HF_HUB_OFFLINE else (False, True):
-        path = Path(hf_hub_download(repository, name, repo_type="dataset", revision=revision, force_download=afresh))
+        try:
+            path = Path(hf_hub_download(**where, force_download=afresh))
+        except Exception as error:  # version 1 of the library does not turn to its cache when the hub hangs up
+            cached = None if afresh or isinstance(error, errors.HfHubHTTPError) else try_to_load_from_cache(**where)
+            if not isinstance(cached, str):
+                raise
+            path = Path(cached)
         # The library checks only the size. It links a large file to a copy that is named after its SHA-256.
         expected = path.readlink().name if path.is_symlink() else ""
         if not _SHA256.fullmatch(expected) or file_digest(path) == expected:

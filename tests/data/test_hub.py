@@ -69,6 +69,15 @@ def test_the_cache_serves_when_the_hub_is_down(hub, path):
         task(train=f"{AT}/b.parquet")
 
 
+def test_an_older_copy_does_not_stand_in_for_a_transfer_that_fails(hub):
+    hub.publish("lab/moods", {"a.parquet": moods(0, 1)})
+    assert labels(task(train=f"{AT}/a.parquet")) == ["sour", "nice"]
+    hub.publish("lab/moods", {"a.parquet": moods(1, 0, 1)})
+    hub.faults["a.parquet"] = iter(["short"])
+    with pytest.raises(RunError, match="could not be fetched"):
+        task(train=f"{AT}/a.parquet")
+
+
 def test_a_cache_with_some_of_the_shards_does_not_pass_for_all(hub, offline):
     hub.publish("lab/moods", {"a-0.parquet": moods(0, 1), "a-1.parquet": moods(1)})
     hub.faults["a-1.parquet"] = iter(["short"])
