@@ -118,12 +118,13 @@ class DistributedStrategy(Strategy):
         try:
             yield
         except RuntimeError as error:
-            text = str(error)
-            if not isinstance(error, dist.DistError) and "gloo" not in text.lower():
+            text = str(error).lower()
+            # Of several exchanges that time out together, only the first names gloo.
+            if not isinstance(error, dist.DistError) and not any(sign in text for sign in ("gloo", "pair closure")):
                 raise
-            if "timed out" in text.lower() or "timeout" in text.lower():
+            if "timed out" in text or "timeout" in text:
                 raise LostContact(
                     f"Worker {self.setup.rank} waited {self.setup.timeout:g} s for the others: one of them hangs. "
                     "If it was only slow, raise ddp_timeout."
                 ) from error
-            raise LostContact(f"Worker {self.setup.rank} lost contact with the others: {text[:300]}") from error
+            raise LostContact(f"Worker {self.setup.rank} lost contact with the others: {str(error)[:300]}") from error
