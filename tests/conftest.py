@@ -12,6 +12,11 @@ os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELIS
 torch.set_num_threads(1)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of ids: nobody can read them, and those of an archive hold the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
