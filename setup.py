@@ -40,6 +40,7 @@ setup(
         "scikit-learn>=1.4",
         "scipy>=1.11",
         "tensorboard>=2.16",
+        "threadpoolctl>=3.1",
     ],
     extras_require={**EXTRAS, "all": sorted({name for names in EXTRAS.values() for name in names})},
     entry_points={"console_scripts": ["nlpmt = nlpmt.cli:main"]},

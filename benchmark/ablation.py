@@ -1,7 +1,8 @@
-"""What is each optimisation worth? Switches them off one at a time, and tries the other strategies and `compile`.
+"""What is each optimisation worth? Switches each off in turn, and tries other strategies, `compile` and `shards`.
 
     python benchmark/ablation.py --data_dir data
 
+A second table gives each variant's peak memory above the default's, counted in dense gradients of the encoder.
 Use an otherwise idle machine.
 """
 
@@ -11,9 +12,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import torch
 
 from benchmark import workload
 from benchmark.common import exit_status, markdown_table, publish
@@ -35,6 +38,7 @@ VARIANTS = {
     "compile": "compile = 1",
     "dp": "strategy = dp",
     "ddp": "strategy = ddp",
+    **{f"shards={count}": f"shards = {count}" for count in (2, 4, 8)},
 }
 STAGES = ("training", "evaluation")
 
@@ -49,6 +53,14 @@ def share_of_default(own: Sequence[Timing], default: Sequence[Timing], stage: st
     return median(getattr(ours, stage) / getattr(usual, stage) for ours, usual in zip(own, default, strict=True))
 
 
+def gradient_bytes(model: str) -> int:
+    import transformers
+
+    with torch.device("meta"):
+        weights = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(model)).parameters()
+    return sum(weight.nbytes for weight in weights)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     workload.add_arguments(parser, ["cola", "mrpc"], "runs/ablation")
@@ -56,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--together", type=int, default=4, help="so many variants are in memory beside the default")
     options = parser.parse_args(argv)
     works = [workload.prepare(task, options) for task in options.tasks]
-    shares, raw = {}, []
+    shares, extra, raw = {}, {}, []
     for work in works:
         for first in range(0, len(options.variants), options.together):
             sides = {name: side(work, name, options.overrides) for name in options.variants[first:][: options.together]}
@@ -65,11 +77,22 @@ def main(argv: Sequence[str] | None = None) -> None:
             for name, stage in product(sides, STAGES):
                 share = shares[name, work.task, stage] = share_of_default(timings[name], timings["default"], stage)
                 print(f"{work.task} {stage}, {name}: {share:.2f}", file=sys.stderr)
+            for name in sides:
+                more = timings[name][0].peak_bytes - timings["default"][0].peak_bytes
+                extra[name, work.task] = more / gradient_bytes(work.model)
 
-    columns = [(work.task, stage) for stage in STAGES for work in works]
-    rows = [[name, *(f"{shares[name, *column]:.2f}" for column in columns)] for name in options.variants]
-    table = markdown_table(["Speed ÷ the default's", *map(" ".join, columns)], rows)
-    publish(options.out, "ablation", [table], {"options": vars(options), "races": raw})
+    tasks = [work.task for work in works]
+    for name, stage in product(options.variants, STAGES):
+        shares[name, "mean", stage] = geometric_mean(shares[name, task, stage] for task in tasks)
+    columns = [(task, stage) for stage in STAGES for task in (*tasks, "mean")]
+    speeds = [[name, *(f"{shares[name, *column]:.2f}" for column in columns)] for name in options.variants]
+    memory = [[name, *(f"{extra[name, task]:+.1f}" for task in tasks)] for name in options.variants]
+    parts = [
+        markdown_table(["Speed ÷ the default's", *map(" ".join, columns)], speeds),
+        markdown_table(["Extra peak memory, in gradients", *tasks], memory),
+        "Means are geometric. Under ddp, the memory is that of the main worker.",
+    ]
+    publish(options.out, "ablation", parts, {"options": vars(options), "races": raw})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What the benchmarks share: watching a process, naming the hardware, and writing tables."""
 
 import json
-import platform
 import re
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import torch
 
 import nlpmt
 from nlpmt.parallel import Machine
+from nlpmt.parallel.devices import processor_name
 
 MAIN = Path(__file__).resolve().parents[1] / "main.py"
 
@@ -46,10 +46,8 @@ def hocon(**settings: Any) -> str:
 
 
 def describe_hardware() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    cpu = f"{Machine.detect().cores} cores of {name[1] if name else platform.machine()}"
+    cpu = f"{Machine.detect().cores} cores of {processor_name()}"
     return f"{', '.join([cpu, *gpus])}; torch {torch.__version__}"
 
 

@@ -102,10 +102,23 @@ def positions_within(lengths: np.ndarray) -> np.ndarray:
 
 def cut(batch: Batch, parts: int) -> list[Batch]:
     """Consecutive shards with about equal numbers of tokens. Shards are empty when examples run short."""
-    tokens = batch["input_ids"].lengths.numpy()
-    middles = tokens.cumsum() - tokens / 2
-    bounds = np.searchsorted(middles, np.linspace(0, tokens.sum(), parts + 1)).tolist()
+    bounds = _even_bounds(batch["input_ids"].lengths.numpy(), parts)
     return [{name: column[bounds[i] : bounds[i + 1]] for name, column in batch.items()} for i in range(parts)]
+
+
+def cut_by_length(batch: Batch, parts: int) -> list[np.ndarray]:
+    """The rows of at most `parts` shards, none empty, with about equal numbers of tokens, from long to short.
+
+    Runs with `shards` take their bits from this rule, so it reads nothing but the lengths, and must not change.
+    """
+    tokens = batch["input_ids"].lengths.numpy()
+    order = np.argsort(-tokens, kind="stable")
+    return [rows for rows in np.split(order, _even_bounds(tokens[order], parts)[1:-1]) if len(rows)]
+
+
+def _even_bounds(tokens: np.ndarray, parts: int) -> list[int]:
+    middles = tokens.cumsum() - tokens / 2
+    return np.searchsorted(middles, np.linspace(0, tokens.sum(), parts + 1)).tolist()
 
 
 def take(columns: Batch, rows: np.ndarray) -> Batch:

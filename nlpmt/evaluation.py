@@ -21,6 +21,9 @@ from nlpmt.tasks.base import Task
 
 SORTED_BATCHES = 64  # so many batches at a time are sorted by length
 TOKENS_PER_PASS = {"cpu": 2048, "cuda": 32768}  # for each replica
+# With `shards`, these two stand in for what follows from the replicas and from batch_size, which may change in a run.
+TOKENS_PER_SHARD = {"cpu": 1024, "cuda": 8192}
+FIXED_BATCH_SIZE = 32
 
 
 @dataclass
@@ -49,11 +52,11 @@ def evaluate(
     blank = _peek(task) if strategy.is_main else None
     started = time.perf_counter()
     with progress(f"Evaluating {task.name}", len(positions)) as advance:
-        for rows in in_batches(positions, SORTED_BATCHES * task.options.batch_size):
+        for rows in in_batches(positions, stretch_size(strategy, task)):
             stretch = data.batch(rows)
             result = _run_by_length(stretch, strategy, task, advance)
             loss_sum, loss_count = loss_sum + float(result.loss_sum), loss_count + float(result.loss_count)
-            for part in in_batches(np.arange(len(rows)), task.options.batch_size) if strategy.is_main else ():
+            for part in in_batches(np.arange(len(rows)), _batch_size(strategy, task)) if strategy.is_main else ():
                 out, batch = take(result.outputs, part), take(stretch, part)
                 if data.summary.labelled:
                     task.update_metrics(out, batch)
@@ -70,14 +73,27 @@ def evaluate(
     return Score(len(positions), seconds, strategy.on_main(read) if data.summary.labelled else {}, lines)
 
 
+def stretch_size(strategy: Strategy, task: Task) -> int:
+    """How many examples at a time are sorted by length."""
+    return SORTED_BATCHES * _batch_size(strategy, task)
+
+
+def _batch_size(strategy: Strategy, task: Task) -> int:
+    return FIXED_BATCH_SIZE if strategy.setup.shards else task.options.batch_size
+
+
+def _tokens_at_once(strategy: Strategy, task: Task, longest: int) -> int:
+    if shards := strategy.setup.shards:
+        return TOKENS_PER_SHARD[strategy.device.type] * shards
+    # With no activations to keep, twice the largest training batch is safe. A CPU does best on what fits its cache.
+    return min(TOKENS_PER_PASS[strategy.device.type] * strategy.setup.replicas, 2 * task.options.batch_size * longest)
+
+
 def _run_by_length(stretch: Batch, strategy: Strategy, task: Task, advance: Callable[[int, int], None]) -> HeadOutput:
     """Run examples of like length together, and return their result in the order given."""
     tokens = stretch["input_ids"].lengths.numpy()
     order = np.argsort(-tokens, kind="stable")  # if memory is too short, that shows at once
-    # With no activations to keep, twice the largest training batch is safe. A CPU does best on what fits its cache.
-    ideal = TOKENS_PER_PASS[strategy.device.type] * strategy.setup.replicas
-    budget = min(ideal, 2 * task.options.batch_size * int(tokens.max()))
-    passes = (tokens[order].cumsum() - 1) // budget
+    passes = (tokens[order].cumsum() - 1) // _tokens_at_once(strategy, task, int(tokens.max()))
     results = []
     for rows in np.split(order, np.flatnonzero(np.diff(passes)) + 1):
         stop_if_asked(strategy)

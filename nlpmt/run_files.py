@@ -14,6 +14,7 @@ JOURNAL, LOG, LOCK = "metrics.jsonl", "log.log", ".lock"
 CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD = "checkpoints", "encoder", "predictions", "tensorboard"
 MANIFEST, STATE, MODEL, OPTIMIZER = "manifest.json", "state.json", "model.safetensors", "optimizer.safetensors"
 PRETRAIN, TARGET_PREFIX = "pretrain", "target-"
+HASH_SHOWN = 12  # digits of `weights_sha256`, wherever it is printed
 
 
 def target_phase_name(task: str) -> str:

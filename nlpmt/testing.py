@@ -25,7 +25,7 @@ from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.preparation import TaskData
-from nlpmt.training.update import Updater
+from nlpmt.training.update import PartInputs, Updater
 
 __all__ = ["check_task"]
 
@@ -124,7 +124,7 @@ class _Bench:
         first = last = self.score()
         for step in range(1, max_steps + 1):
             self.model.eval()  # no dropout, and the key of evaluation: the very batch that is scored is learnt
-            updater([self.batch], Pass(self.task.head_name), 1.0, min(1.0, step / _STEPS_BETWEEN_LOOKS))
+            updater([PartInputs([self.batch], Pass(self.task.head_name))], min(1.0, step / _STEPS_BETWEEN_LOOKS))
             if step % _STEPS_BETWEEN_LOOKS == 0:
                 last = self.score()
                 if last.metrics["loss"] <= _OVERFITTED * first.metrics["loss"] and self.shows_it(first, last):

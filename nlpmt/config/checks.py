@@ -26,6 +26,7 @@ def check_config(config: Config, settings: Settings, names: TaskNames) -> None:
         _check_lender(task, config, settings, names)
     _check_transfer(config, settings.top, names)
     _check_mixing(config, settings.top)
+    _check_shards(config, settings.top)
     if config.do_pretrain:
         _check_stopping(config.pretraining, "pretraining", "max_vals", settings.top)
     if config.do_target_task_training:
@@ -109,6 +110,23 @@ def _check_mixing(config: Config, top: Scope) -> None:
             "early_stopping_method",
             f"early_stopping_method = {watched} must be auto or one of the pretraining tasks: "
             f"{', '.join(config.pretrain_tasks)}.",
+        )
+
+
+def _check_shards(config: Config, top: Scope) -> None:
+    if not config.devices.shards:
+        return
+    if not config.encoder.split_invariant:
+        raise top.error(
+            "split_invariant",
+            "split_invariant = 0 lets dropout depend on the devices, so shards could not give the same bits. "
+            "Set split_invariant = 1, or shards = none.",
+        )
+    if config.encoder.compile:
+        raise top.error(
+            "compile",
+            "compile = 1 tunes its kernels to the first shapes that a process sees, so shards could not give the "
+            "same bits. Set compile = 0, or shards = none.",
         )
 
 

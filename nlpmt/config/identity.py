@@ -18,7 +18,7 @@ def defining_settings(config: Config) -> dict[str, Any]:
 
     Bare training keys are those of pretraining; `rte.lr` is the rate of that task's target training.
     """
-    found = _defining(config) | _defining(config.encoder)
+    found = _defining(config) | _defining(config.devices) | _defining(config.encoder)
     if config.pretrain_tasks:
         found |= _defining(config.pretraining)
     for task, options in config.task_options.items():

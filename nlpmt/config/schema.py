@@ -47,7 +47,7 @@ def aside(help: str, **facts: Any) -> dict[str, About]:
 
 @dataclass(frozen=True)
 class DeviceOptions:
-    """Where the work is done. None of these changes the run."""
+    """Where the work is done. Only `shards` changes the run."""
 
     # () is the CPU.
     cuda: Literal["auto"] | tuple[int, ...] = field(
@@ -56,6 +56,15 @@ class DeviceOptions:
     strategy: str = field(default="auto", metadata=aside("`auto`, `single`, `dp`, `ddp`, or a strategy from a plugin."))
     replicas: Literal["auto"] | int = field(
         default="auto", metadata=aside("Model copies that share each batch; `auto` is one per GPU, or per core.", low=1)
+    )
+    shards: int | None = field(
+        default=None,
+        metadata=about(
+            "Computes each update in this many fixed pieces, which gives the same bits on 1 to that many replicas.",
+            low=1,
+            high=4096,
+            off=(0, -1),
+        ),
     )
     precision: Literal["fp32", "bf16", "fp16"] = field(
         default="fp32", metadata=aside("The arithmetic of the forward pass.")

@@ -26,11 +26,14 @@ class Stream:
         return math.ceil(len(self.positions) / self.update_size)
 
 
-class Update(NamedTuple):
-    """The examples of one step, over all devices and accumulation steps."""
+class Part(NamedTuple):
+    """One task's examples in an update, over all devices and accumulation steps."""
 
     task: str
     positions: np.ndarray
+
+
+Update = tuple[Part, ...]
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class BatchPlan:
                 keys = child_keys(stable_key(self.seed, self.phase, stream.task, epoch), stream.positions)
                 orders[stream.task] = epoch, stream.positions[np.argsort(keys)]
             first = step * stream.update_size
-            yield Update(stream.task, orders[stream.task][1][first : first + stream.update_size])
+            yield (Part(stream.task, orders[stream.task][1][first : first + stream.update_size]),)
 
     def _turns(self) -> Iterator[tuple[Stream, int]]:
         """For each step: the stream, and how many steps it has had before."""

@@ -13,6 +13,7 @@ from nlpmt import run_files, storage
 from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
+from nlpmt.experiment.arithmetic import differences
 from nlpmt.model.backbone import Backbone
 from nlpmt.run_files import CHECKPOINTS, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
 from nlpmt.training.checkpoints import CheckpointStore
@@ -94,19 +95,26 @@ class RunFolder:
         before = self.record["inputs"]
         self._refuse_changes("data, weights or code", before, inputs, [key for key in inputs if key in before])
 
-    def begin(self, inputs: Mapping[str, Any], trains: bool, scores_own_choice: bool) -> None:
+    def begin(
+        self, inputs: Mapping[str, Any], arithmetic: Mapping[str, Any], trains: bool, scores_own_choice: bool
+    ) -> None:
         """Write down what the run is. Scoring it again leaves in params.conf how it was trained."""
         before, precision = self.record["inputs"], self.config.devices.precision
         if self.record.get("precision", precision) != precision:
             log.warning(
                 "This run began in %s and goes on in %s, which rounds differently.", self.record["precision"], precision
             )
+        if changes := differences({**self.record.get("arithmetic", arithmetic), "precision": precision}, arithmetic):
+            log.warning(
+                "This run goes on under other arithmetic (%s), so its bits may not be those of an unbroken run.",
+                changes,
+            )
         config = self.config
         if trains:
             self.record["trained_with"] = {key: getattr(config, key) for key in _TRAINING_KEYS}
         elif scores_own_choice and "trained_with" in self.record:
             config = replace(config, **self.record["trained_with"], load_eval_checkpoint=None)
-        self.update(inputs={**before, **inputs}, precision=precision)
+        self.update(inputs={**before, **inputs}, precision=precision, arithmetic=arithmetic)
         storage.write_text(self.path / PARAMS, dump_config(config))
 
     def store_encoder(self, backbone: Backbone) -> None:

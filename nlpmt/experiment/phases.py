@@ -1,7 +1,7 @@
 """Pretraining, target training and evaluation, each taken up where it was left."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -10,9 +10,11 @@ from nlpmt.config import Config, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.evaluation import evaluate
+from nlpmt.experiment.arithmetic import arithmetic
 from nlpmt.experiment.blueprint import Blueprint
 from nlpmt.experiment.descriptions import check_fit, describe
 from nlpmt.experiment.folder import RunFolder, phase_stores
+from nlpmt.experiment.repeatability import check_repeatable
 from nlpmt.experiment.results import Results, final_table
 from nlpmt.hashing import digest
 from nlpmt.model.encoder import Encoder
@@ -36,6 +38,12 @@ class Experiment:
             log.warning("%s", note)
         if config.devices.ddp_port and config.devices.strategy == "auto" and strategy.setup.replicas == 1:
             log.warning("ddp_port has no effect: strategy = auto chose a single device.")
+        if config.devices.precision != "fp32" and not config.devices.shards:
+            log.info(
+                "In %s, other devices or accumulation give visibly other results. With shards = N, such as 4, the "
+                "run has the same bits on 1 to N replicas.",
+                config.devices.precision,
+            )
         self.blueprint = Blueprint(config)
         self._unused_encoder: Encoder | None = None
         self._live_encoders: WeakSet[Encoder] = WeakSet()
@@ -44,11 +52,13 @@ class Experiment:
         plan, on_main = self.blueprint, self.strategy.on_main
         self._unused_encoder = plan.load_encoder()
         self._log_encoder(self._unused_encoder)
-        results = Results(plan, self.strategy.setup, self._unused_encoder.packed)
+        results = Results(plan, self.strategy.setup, arithmetic(self.strategy.setup, self._unused_encoder))
         inputs = self._inputs(self._unused_encoder.checksum)
         stamp = digest(dump_config(self.config), str(self.strategy.setup), [data.keys for data in plan.data.values()])
-        final = on_main(lambda: self._begin(inputs, stamp))
+        final = on_main(lambda: self._begin(inputs, results.arithmetic, stamp))
         if final is None:
+            if self.config.devices.shards:
+                self._check_same_bits(self._unused_encoder, results.arithmetic)
             for phase in plan.phases:
                 self._train(phase)
             for head in plan.heads_of(plan.evaluated):
@@ -69,11 +79,19 @@ class Experiment:
             log.info("LoRA: %s of them are adapters, and the rest stay as they are.", f"{adapters:,}")
         for note in encoder.notes:
             log.warning("%s", note)
-        if encoder.draws_unkeyed and self.config.encoder.split_invariant:
+        if encoder.draws_unkeyed and self.config.encoder.split_invariant and not self.config.devices.shards:
             log.warning(
                 "%s (%s) draws random numbers that cannot be keyed by example, so its run depends on the number of "
                 "devices and on accumulation.",
                 *(name, type(encoder.model).__name__),
+            )
+
+    def _check_same_bits(self, encoder: Encoder, own: Mapping[str, Any]) -> None:
+        self.strategy.on_main(lambda: check_repeatable(self.blueprint, encoder, self.strategy.device))
+        if self.strategy.largest(int(self.strategy.on_main(lambda: own) != own)) or " + " in own["device"]:
+            log.warning(
+                "The replicas differ in their hardware or libraries, so the bits of this run depend on which of them "
+                "computes which shard."
             )
 
     def _inputs(self, encoder_checksum: str) -> dict[str, Any]:
@@ -92,7 +110,7 @@ class Experiment:
             inputs[f"load_eval_checkpoint for {head}"] = plan.scored.checkpoint(head).checksum if foreign else None
         return inputs
 
-    def _begin(self, inputs: dict[str, Any], stamp: str) -> dict[str, Any] | None:
+    def _begin(self, inputs: dict[str, Any], arithmetic: Mapping[str, Any], stamp: str) -> dict[str, Any] | None:
         """Returns the stored results if this very command has been run to its end."""
         plan, folder, stored = self.blueprint, self.folder, self.folder.stored_results()
         self._check_earlier_phases()
@@ -108,7 +126,7 @@ class Experiment:
                 f"The run in {folder.path} is finished and its checkpoints were deleted, so nothing more can be "
                 "trained or written for it. Set another run_name."
             )
-        folder.begin(inputs, trains=bool(phases), scores_own_choice=not phases and plan.scores_own_choice())
+        folder.begin(inputs, arithmetic, trains=bool(phases), scores_own_choice=not phases and plan.scores_own_choice())
         folder.store_encoder(plan.backbone)
         return None
 
@@ -169,6 +187,7 @@ class Experiment:
         checkpoint = self.strategy.on_main(lambda: plan.scored.checkpoint(head))
         plan.scored.warn_if_unfinished(checkpoint)
         model = self._model([head], checkpoint, [head])
+        sha256 = self.strategy.on_main(model.sha256)
         self.strategy.prepare(model)
         for name in (name for name in plan.evaluated if plan.tasks[name].head_name == head):
             log.info("Evaluating %s with %s.", name, checkpoint)
@@ -178,7 +197,7 @@ class Experiment:
                     model, self.strategy, data.task, data[split], predictions=split in self.config.write_preds
                 )
                 if self.strategy.is_main:
-                    results.add(data.task, split, score, checkpoint, model.branch(head).mix)
+                    results.add(data.task, split, score, checkpoint, sha256, model.branch(head).mix)
 
     def _model(self, heads: Sequence[str], checkpoint: Checkpoint | None, loaded: Sequence[str]) -> MultiTaskModel:
         """A fresh model, so that no phase sees another's updates, with the encoder and `loaded` from a checkpoint."""

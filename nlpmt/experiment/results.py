@@ -17,30 +17,31 @@ from filelock import FileLock
 from nlpmt import storage
 from nlpmt.console import log, table
 from nlpmt.evaluation import Score
+from nlpmt.experiment.arithmetic import LIBRARIES
 from nlpmt.experiment.blueprint import Blueprint
 from nlpmt.experiment.folder import RunFolder, phase_stores
 from nlpmt.model.multitask import LayerMix
 from nlpmt.parallel import Setup
-from nlpmt.run_files import FORMAT, PREDICTIONS, predictions_file
+from nlpmt.run_files import FORMAT, HASH_SHOWN, PREDICTIONS, predictions_file
 from nlpmt.tasks.base import Task
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.progress import main_value
 from nlpmt.version import __version__
 
-_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scikit-learn", "scipy")
-
 
 class Results:
     """Collects the scores of the last phase, in the main process."""
 
-    def __init__(self, blueprint: Blueprint, setup: Setup, packed: bool) -> None:
-        self.blueprint, self.config, self.setup, self.packed = blueprint, blueprint.config, setup, packed
+    def __init__(self, blueprint: Blueprint, setup: Setup, arithmetic: Mapping[str, Any]) -> None:
+        self.blueprint, self.config, self.setup, self.arithmetic = blueprint, blueprint.config, setup, arithmetic
         self.tasks: dict[str, dict[str, Any]] = {}
         self.scored_with: dict[str, dict[str, Any]] = {}
         self.rows: dict[str, str] = {}
         self.files: list[str] = []
 
-    def add(self, task: Task, split: str, score: Score, checkpoint: Checkpoint, mix: LayerMix | None) -> None:
+    def add(
+        self, task: Task, split: str, score: Score, checkpoint: Checkpoint, sha256: str, mix: LayerMix | None
+    ) -> None:
         if score.metrics:
             entry = {"n": score.n, "seconds": score.seconds, "metrics": score.metrics}
             self.tasks.setdefault(task.name, {})[split] = entry
@@ -49,6 +50,7 @@ class Results:
             "val_metric": task.main_metric,
             "higher_is_better": task.higher_is_better,
             "checkpoint": self._relative(checkpoint.folder),
+            "weights_sha256": sha256,
         } | ({"layer_weights": mix.logits.softmax(0).tolist(), "layer_gamma": mix.gamma.item()} if mix else {})
         if split == "val":
             self.rows[task.name] = _jiant_row(task, score)
@@ -74,8 +76,10 @@ class Results:
                 "replicas": setup.replicas,
                 "device": setup.device_type,
                 "precision": setup.precision,
-                "packed": self.packed,
+                "packed": self.arithmetic["packed"],
                 "seed": self.config.random_seed,
+                "shards": setup.shards,
+                "arithmetic": dict(self.arithmetic),
             },
             "phases": self._phases(),
             "tasks": dict(sorted(self.tasks.items())),
@@ -84,7 +88,7 @@ class Results:
             "parent": str(parent.run_dir or parent.path) if parent and parent is not plan.own else None,
             "data": {name: data.provenance() for name, data in plan.data.items() if data.splits},
             "versions": {"nlpmt": __version__, "python": platform.python_version()}
-            | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+            | {name: importlib.metadata.version(name) for name in LIBRARIES},
             "peak_memory_bytes": _peak_memory(setup),
             "files": self.files,
         }
@@ -123,12 +127,19 @@ def _is_predictions_file(name: str) -> bool:
 def _carry_over(earlier: Mapping[str, Any], results: dict[str, Any], folder: RunFolder) -> None:
     """What an earlier command scored stays, unless this one has scored other checkpoints."""
     others = [name for name in earlier["files"] if name not in results["files"] and (folder.path / name).exists()]
-    if results["scored_with"] and results["scored_with"] != earlier["scored_with"]:
+    if results["scored_with"] and not _same_weights(earlier["scored_with"], results["scored_with"]):
         folder.remove_files(others)
         return
     results["files"] += others
     for key in ("tasks", "scored_with", "data", "parent"):
         results[key] = _merged(earlier[key], results[key])
+
+
+def _same_weights(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Stored results may have no `weights_sha256`, and are then judged by the rest."""
+    return earlier.keys() == now.keys() and all(
+        {"weights_sha256": entry["weights_sha256"], **earlier[task]} == entry for task, entry in now.items()
+    )
 
 
 def _merged(old: Any, new: Any) -> Any:
@@ -148,13 +159,14 @@ def final_table(results: Mapping[str, Any]) -> str:
     scores += [
         (task, split, s["n"], s["metrics"]) for task, splits in results["tasks"].items() for split, s in splits.items()
     ]
+    hashes = {task: entry.get("weights_sha256", "")[:HASH_SHOWN] for task, entry in results["scored_with"].items()}
     rows = [
-        (*(labels if i == 0 else (None, None, None)), metric, value)
-        for *labels, metrics in scores
+        (task, split, n, metric, value, hashes.get(task)) if i == 0 else (None, None, None, metric, value, None)
+        for task, split, n, metrics in scores
         for i, (metric, value) in enumerate(metrics.items())
         if "__" not in metric  # a diagnostic has one for each of its tags
     ]
-    return table(("task", "split", "n", "metric", "score"), rows)
+    return table(("task", "split", "n", "metric", "score", "weights"), rows)
 
 
 def json_line(line: Mapping[str, Any]) -> str:

@@ -22,10 +22,10 @@ Warn = Callable[[str], None]
 def predict(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn) -> Iterator[dict[str, Any]]:
     """A prediction line for each example, in order and in bounded memory."""
     tokenizer = run.tokenizer(task)
-    stretch = evaluation.SORTED_BATCHES * task.options.batch_size  # so that it rounds as in the run
     done = truncated = 0
     with TemporaryDirectory(prefix="nlpmt-") as scratch, run.strategy() as strategy:
         path = Path(scratch, "inputs.arrow")
+        stretch = evaluation.stretch_size(strategy, task)  # so that it rounds as in the run
         while (summary := tokenise(task, tokenizer, islice(examples, stretch), path, "inputs")).examples:
             model = run.model(task)
             if not done:

@@ -18,7 +18,7 @@ _HERE = (
 )
 # Of the settings that define a run, those that leave the meaning of its weights alone.
 _FREE = frozenset(
-    {"max_length", "max_seq_len", "skip_bad_rows", "val_metric", "metrics"}
+    {"max_length", "max_seq_len", "skip_bad_rows", "val_metric", "metrics", "shards"}
     | {"text", "text_b", "label", "id", "choices", "spans", "header", "separator", "quoting", "encoding", "decimal"}
     | {"pretrain_examples_per_update", "target_train_examples_per_update"}
 )

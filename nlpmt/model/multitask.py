@@ -1,5 +1,6 @@
 """One encoder under several heads."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -69,8 +70,8 @@ class MultiTaskModel(nn.Module):
 
     def forward(self, batch: Batch, work: Pass) -> HeadOutput:
         branch, device = self.branch(work.head), batch["input_ids"].values.device
-        if size(batch) == 0:  # an idle replica still joins the backward pass, with a gradient of zero
-            return HeadOutput(sum(weight.sum() for weight in self.moving(work)[-1:]) * 0.0, 0.0, {})
+        if size(batch) == 0:
+            return self._differentiable(HeadOutput(0.0, 0.0, {}), work, device)
         firsts_only = self.encoder.shortens and branch.head.reads_only_first_tokens()
         layout = Layout(batch["sequence_lengths"], device, self.encoder.packed, firsts_only)
         draws = Draws(work.key, batch["position"], layout, keyed=self.encoder.options.split_invariant)
@@ -80,7 +81,21 @@ class MultiTaskModel(nn.Module):
             batch = branch.head.prepare(batch, draws)
             with torch.set_grad_enabled(torch.is_grad_enabled() and work.train_encoder):
                 layers = self.encoder(batch, layout)
-            return _checked(branch(layers, layout, batch), work.head, size(batch))
+            result = _checked(branch(layers, layout, batch), work.head, size(batch))
+        return self._differentiable(result, work, device)
+
+    def _differentiable(self, result: HeadOutput, work: Pass, device: torch.device) -> HeadOutput:
+        """A shard with nothing to learn from still joins the backward pass, with a gradient of zero."""
+        loss = result.loss_sum
+        if not torch.is_grad_enabled() or (isinstance(loss, Tensor) and loss.requires_grad):
+            return result
+        if (moving := self.moving(work)) and loss != 0:
+            raise RunError(
+                f"The head of {work.head} gave a loss sum of {float(loss):g} that has no gradient. Return the tensor "
+                "itself, without float(), item() or detach()."
+            )
+        anchor = moving[-1].sum() if moving else torch.zeros((), device=device, requires_grad=True)
+        return result._replace(loss_sum=anchor * 0.0 + loss)
 
     def branch(self, head: str) -> Branch:
         branch = self.heads[_slot(head)]
@@ -95,11 +110,23 @@ class MultiTaskModel(nn.Module):
 
     def weights(self) -> dict[str, Tensor]:
         """Every tensor that a checkpoint holds, once, under a name that no strategy's wrapper has touched."""
+        return {
+            name: t for name, t in self._tensors().items() if name.startswith("heads.") or self.encoder.stores(name)
+        }
+
+    def sha256(self) -> str:
+        """Of every tensor, in the order of the names: a line with its name, type and shape, and then its bytes."""
+        hasher = hashlib.sha256()
+        for name, tensor in sorted(self._tensors().items()):
+            hasher.update(f"{name} {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}\n".encode())
+            hasher.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return hasher.hexdigest()
+
+    def _tensors(self) -> dict[str, Tensor]:
         first_names: dict[Tensor, str] = {}
         for name, tensor in self.state_dict(keep_vars=True).items():
             first_names.setdefault(tensor, name)
-        stored = {t: name for t, name in first_names.items() if name.startswith("heads.") or self.encoder.stores(name)}
-        return {name: tensor.detach() for tensor, name in stored.items()}
+        return {name: tensor.detach() for tensor, name in first_names.items()}
 
     def load_weights(self, saved: Mapping[str, Tensor], heads: Iterable[str], source: object) -> None:
         """Take the encoder and the named heads from `saved`, whole or not at all."""

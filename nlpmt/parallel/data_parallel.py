@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, cut, gather, model_inputs, on_host, size
 from nlpmt.parallel.strategy import Strategy, register_strategy
+from nlpmt.parallel.threads import set_torch_threads
 
 
 class ExampleParallel(nn.DataParallel):
@@ -46,8 +47,7 @@ class ThreadParallel(ExampleParallel):
 
         def run(index: int) -> None:
             try:
-                torch.get_num_threads()  # a thread's first call would otherwise undo the next line
-                torch.set_num_threads(self.threads)
+                set_torch_threads(self.threads)
                 with torch.set_grad_enabled(with_gradients):
                     results[index] = replicas[index](*inputs[index])
             except BaseException as error:
@@ -66,14 +66,16 @@ class ThreadParallel(ExampleParallel):
         return results
 
 
-@register_strategy("dp")
+@register_strategy("dp", shards=True)
 class DataParallelStrategy(Strategy):
     """Threads of one process, each with a share of the batch: one for each GPU, or several on the CPU."""
 
     replicas_are = "threads"
 
     def prepare(self, model: nn.Module) -> None:
-        self.model = self.wrap(model.to(self.device))
+        super().prepare(model)
+        if not self.setup.shards:
+            self.model = self.wrap(self.model)
 
     def wrap(self, model: nn.Module) -> ExampleParallel:
         """The module that scatters a batch, runs `model` on each shard and gathers the results."""

@@ -1,8 +1,11 @@
 """Every decision about devices, in one pure function."""
 
 import os
+import platform
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -32,6 +35,17 @@ class Machine:
         return cls(_usable_cores(), gpus, bf16, dict(os.environ))
 
 
+def cpuinfo() -> str:
+    """What Linux says of the processor; elsewhere, nothing."""
+    path = Path("/proc/cpuinfo")
+    return path.read_text(encoding="utf-8") if path.exists() else ""
+
+
+def processor_name() -> str:
+    name = re.search(r"model name\s*: (.*)", cpuinfo())
+    return name[1] if name else platform.machine()
+
+
 def _usable_cores() -> int:
     """Physical cores, within this process's affinity and its container's quota."""
     from joblib import cpu_count
@@ -52,6 +66,12 @@ class Setup:
     launch: bool = False  # this process only starts the workers
     port: int | None = None
     timeout: float = 600.0
+    shards: int | None = None
+
+    @property
+    def shards_at_once(self) -> int:
+        """With `shards`, how many this process can compute side by side: one on each GPU, or on each CPU thread."""
+        return len(self.devices) * ((self.threads or 1) if self.device_type == "cpu" else 1)
 
     @property
     def device_type(self) -> str:
@@ -60,15 +80,17 @@ class Setup:
     def __str__(self) -> str:
         where = "the CPU" if self.device_type == "cpu" else ", ".join(self.devices)
         threads = f", {self.threads} thread{'s' * (self.threads > 1)} each" if self.threads else ""
-        return (
-            f"{self.strategy}, {self.replicas} replica{'s' * (self.replicas > 1)} on {where}{threads}, {self.precision}"
-        )
+        replicas = f"{self.replicas} replica{'s' * (self.replicas > 1)}"
+        shards = f", {self.shards} shard{'s' * (self.shards > 1)}" if self.shards else ""
+        return f"{self.strategy}, {replicas} on {where}{threads}, {self.precision}{shards}"
 
 
 def choose_setup(options: DeviceOptions, machine: Machine, strategies: Mapping[str, Replicas]) -> Setup:
     """Meet the request exactly, or raise a ConfigError."""
     gpus = _gpus(options, machine)
     group = _group(machine.environment)
+    if options.shards and options.cuda == options.replicas == "auto" and not group:
+        gpus = gpus[: options.shards]
     several = len(gpus) > 1 if options.replicas == "auto" else options.replicas > 1
     name = options.strategy if options.strategy != "auto" else "ddp" if group or several else "single"
     if name not in strategies:
@@ -82,6 +104,7 @@ def choose_setup(options: DeviceOptions, machine: Machine, strategies: Mapping[s
         group = {}
 
     replicas = _replicas(options, name, kind, group.get("WORLD_SIZE"), len(gpus), machine.cores)
+    _check_shards(options, replicas, started=bool(group))
     here = group.get("LOCAL_WORLD_SIZE", replicas)
     if gpus and (here > len(gpus) or (options.cuda != "auto" and here < len(gpus))):
         raise ConfigError(
@@ -96,11 +119,27 @@ def choose_setup(options: DeviceOptions, machine: Machine, strategies: Mapping[s
         replicas=replicas,
         devices=(devices[group["LOCAL_RANK"]],) if group else devices,
         precision=options.precision,
-        threads=None if kind == "one" else _threads(machine, here, bool(group)),
+        threads=None if kind == "one" and not options.shards else _threads(machine, here, bool(group)),
         rank=group.get("RANK", 0),
         launch=kind == "processes" and not group,
         port=options.ddp_port,
         timeout=options.ddp_timeout,
+        shards=options.shards,
+    )
+
+
+def _check_shards(options: DeviceOptions, replicas: int, started: bool) -> None:
+    if not options.shards or replicas <= options.shards:
+        return
+    if started:
+        source, fewer = f"torchrun started {replicas} workers", f"Start at most {options.shards}"
+    elif options.replicas == "auto":
+        source, fewer = f"cuda lists {replicas} GPUs", f"List at most {options.shards}"
+    else:
+        source, fewer = f"replicas = {replicas}", f"Set replicas = {options.shards} or fewer"
+    raise ConfigError(
+        f"{source}, but shards = {options.shards} has work for only {options.shards}. {fewer}, or set "
+        f"shards = {replicas} or more, which makes it another run."
     )
 
 
@@ -142,7 +181,7 @@ def _group(environment: Mapping[str, str]) -> dict[str, int]:
 def _replicas(options: DeviceOptions, name: str, kind: Replicas, started: int | None, gpus: int, cores: int) -> int:
     fixed = 1 if kind == "one" else started
     if options.replicas == "auto":
-        return fixed or gpus or cores
+        return fixed or gpus or min(cores, options.shards or cores)
     if fixed is not None and options.replicas != fixed:
         reason = f"strategy = {name} has one" if kind == "one" else f"torchrun started {fixed}"
         raise ConfigError(f"replicas = {options.replicas}, but {reason}. Set replicas = auto, or change the strategy.")

@@ -12,7 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nlpmt.batch import Batch, HeadOutput, cut, gather, model_inputs, on_host
 from nlpmt.errors import RunError, UserError
+from nlpmt.parallel.exchange import from_every_process
 from nlpmt.parallel.strategy import Strategy, register_strategy
+from nlpmt.parallel.threads import torch_threads
 
 T = TypeVar("T")
 
@@ -34,7 +36,7 @@ class _WithSpare(nn.Module):
         return result._replace(outputs={name: column.detach() for name, column in result.outputs.items()})
 
 
-@register_strategy("ddp")
+@register_strategy("ddp", shards=True)
 class DistributedStrategy(Strategy):
     """A process group, over NCCL or gloo. To sync gradients another way, override `wrap` and `backward`."""
 
@@ -43,8 +45,8 @@ class DistributedStrategy(Strategy):
 
     def __enter__(self) -> Self:
         super().__enter__()
-        self._threads_before = torch.get_num_threads()
-        torch.set_num_threads(self.setup.threads or 1)
+        if not self.setup.shards:
+            self._entered.enter_context(torch_threads(self.setup.threads or 1))
         backend = "cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"
         with self._in_contact():
             dist.init_process_group(backend, timeout=timedelta(seconds=self.setup.timeout))
@@ -52,14 +54,14 @@ class DistributedStrategy(Strategy):
 
     def __exit__(self, kind: object = None, *_: object) -> None:
         super().__exit__()
-        torch.set_num_threads(self._threads_before)
         if kind is None or self.device.type == "cpu":  # after a failure, NCCL would wait here for the others
             dist.destroy_process_group()
 
     def prepare(self, model: nn.Module) -> None:
         super().prepare(model)
-        with self._in_contact():
-            self.wrapped = self.wrap(self.model)
+        if not self.setup.shards:
+            with self._in_contact():
+                self.wrapped = self.wrap(self.model)
 
     def release(self) -> None:
         super().release()
@@ -78,10 +80,14 @@ class DistributedStrategy(Strategy):
 
     def train(self, batch: Batch, work: object, weight: Tensor, last: bool) -> HeadOutput:
         with self._in_contact():
+            if self.setup.shards:
+                return super().train(batch, work, weight, last)
             return self._gathered(self.backward(self.shard(batch), work, weight, last))
 
     def evaluate(self, batch: Batch, work: object) -> HeadOutput:
         with torch.no_grad(), self._in_contact():
+            if self.setup.shards:
+                return super().evaluate(batch, work)
             return self._gathered(self.model(self.shard(batch), work))
 
     def shard(self, batch: Batch) -> Batch:
@@ -89,9 +95,7 @@ class DistributedStrategy(Strategy):
         return model_inputs(cut(batch, self.setup.replicas)[self.setup.rank], self.device)
 
     def _gathered(self, result: HeadOutput) -> HeadOutput:
-        results: list[Any] = [None] * self.setup.replicas
-        dist.all_gather_object(results, on_host(result))
-        return gather(results)
+        return gather(from_every_process(on_host(result)))
 
     def on_main(self, decide: Callable[[], T]) -> T:
         outcome: list[Any] = [None, None]

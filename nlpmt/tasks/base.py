@@ -248,3 +248,8 @@ class Task:
     def benchmark_files(self, lines: Sequence[Mapping[str, Any]], split: str, strict: bool) -> Mapping[str, str]:
         """Further files to write for a split's prediction lines, by name: jiant's, or with `strict` a leaderboard's."""
         return {}
+
+
+def tally_of(task: Task) -> dict[str, list[Any]]:
+    """The task's own columns, for a checkpoint to save and to fill again."""
+    return task._tally

@@ -32,7 +32,7 @@ class Checkpoint:
 
     @cached_property
     def state(self) -> dict[str, Any]:
-        """`progress`, `heads`, `encoder`, `origin`, `scaler` and `keep`."""
+        """`progress`, `heads`, `encoder`, `origin`, `scaler`, `tallies` and `keep`."""
         return json.loads(self.verified(STATE).read_text(encoding="utf-8"))
 
     @property

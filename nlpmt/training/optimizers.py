@@ -1,5 +1,6 @@
 """Optimizers and their learning rates."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -10,6 +11,7 @@ from torch import Tensor, nn, optim
 
 from nlpmt.config import TrainOptions
 from nlpmt.model.multitask import MultiTaskModel
+from nlpmt.parallel.threads import balanced, in_threads
 
 SCHEDULED = ("adamw", "bert_adam")  # these warm up, then decay linearly
 
@@ -77,6 +79,21 @@ def build_optimizer(model: MultiTaskModel, options: TrainOptions) -> optim.Optim
 def set_rate(optimizer: optim.Optimizer, factor: float) -> None:
     for group in optimizer.param_groups:
         group["lr"] = group["peak_lr"] * factor
+
+
+def step_in_threads(optimizer: optim.Optimizer, threads: int) -> None:
+    """`step`, with each tensor whole on one thread. Every optimizer here treats each tensor alone."""
+
+    def restricted_to(weights: set[Tensor]) -> optim.Optimizer:
+        view = copy.copy(optimizer)  # it shares the state
+        view.param_groups = [
+            {**group, "params": [weight for weight in group["params"] if weight in weights]}
+            for group in optimizer.param_groups
+        ]
+        return view
+
+    moving = (weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None)
+    in_threads(lambda view: view.step(), [restricted_to(set(own)) for own in balanced(moving, threads)], threads)
 
 
 class Schedule:

@@ -1,8 +1,8 @@
 """How far a phase has come, and the rules that read its validations: the best one, plateau decay and stopping."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 from nlpmt.errors import ConfigError, suggest
 from nlpmt.evaluation import Score
@@ -33,6 +33,12 @@ class Progress:
 
     def __post_init__(self) -> None:
         self.validations = [Validation(*entry) for entry in self.validations]
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Progress(**state)))
 
     @property
     def validated(self) -> bool:

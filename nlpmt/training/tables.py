@@ -1,7 +1,7 @@
 """A step reads a few hundred rows of the word embeddings, which may be half of all the weights."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -19,11 +19,11 @@ class Tables:
         self._zeros: dict[nn.Module, Tensor] = {}
 
     @contextmanager
-    def sparse(self) -> Iterator[None]:
+    def sparse(self, but: Container[Tensor] = ()) -> Iterator[None]:
         """For the forward and backward passes. A table that is also used whole, as by a tied head, comes out dense."""
         try:
             for table in self._tables:
-                table.sparse = True
+                table.sparse = table.weight not in but
             yield
         finally:
             for table in self._tables:

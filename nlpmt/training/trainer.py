@@ -1,19 +1,17 @@
 """The training loop."""
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from nlpmt import console, interrupts
 from nlpmt.console import log
-from nlpmt.data.plan import Update
-from nlpmt.errors import Interrupted
-from nlpmt.evaluation import Score, evaluate, in_batches, read_metrics, stop_if_asked
+from nlpmt.data.plan import Part, Update
+from nlpmt.errors import ConfigError, Interrupted
+from nlpmt.evaluation import evaluate, in_batches, stop_if_asked
 from nlpmt.hashing import stable_key
 from nlpmt.model.multitask import MultiTaskModel, Pass
 from nlpmt.model.randomness import generator_state, seed_generators
@@ -23,7 +21,16 @@ from nlpmt.training.journal import Journal
 from nlpmt.training.optimizers import optimizer_tensors, restore_optimizer
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress
-from nlpmt.training.update import Updater
+from nlpmt.training.tallies import Tallies
+from nlpmt.training.update import PartInputs, Updater
+
+
+class Stateful(Protocol):
+    """A part of the training whose state, as JSON, a checkpoint holds under the part's name."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> None: ...
 
 
 class Trainer:
@@ -43,16 +50,21 @@ class Trainer:
         strategy.prepare(model)
         self.updater = Updater(model, strategy, phase.options)
         self.progress = Progress()
+        self.tallies = Tallies({name: data.task for name, data in phase.tasks.items()}, scores=strategy.is_main)
+        self._stateful: dict[str, Stateful] = {
+            "progress": self.progress,
+            "scaler": self.updater.scaler,
+            "tallies": self.tallies,
+        }
         self._saved_step = 0
-        self._since_validation: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        self._unkeyed: Counter[str] = Counter()
+        self._warned_of: set[str] = set()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Continue from a checkpoint whose weights the model already has."""
         restore_optimizer(self.updater.optimizer, checkpoint.tensors(OPTIMIZER))
-        if checkpoint.state["scaler"]:
-            self.updater.scaler.load_state_dict(checkpoint.state["scaler"])
-        self.progress = Progress(**checkpoint.state["progress"])
+        for name, part in self._stateful.items():
+            if state := checkpoint.state.get(name):  # a part that was not in use has none
+                part.load_state_dict(state)
         self._saved_step = self.progress.step
         log.info("Resuming %s at step %d.", self.phase.name, self.progress.step)
 
@@ -73,7 +85,7 @@ class Trainer:
                         started, update = time.perf_counter(), next(updates)
                         loss = self._step(update)
                         progress.train_seconds += time.perf_counter() - started
-                        advance(1, len(update.positions), f"{update.task} loss {loss:.3f}")
+                        advance(1, sum(len(part.positions) for part in update), f"{update[0].task} loss {loss:.3f}")
             except Interrupted as stop:
                 if stop.in_order and progress.step > self._saved_step:
                     self._save()
@@ -94,58 +106,53 @@ class Trainer:
             raise
 
     def _step(self, update: Update) -> float:
-        progress, data = self.progress, self.phase.tasks[update.task]
-        task, key = data.task, stable_key(self.phase.plan.seed, self.phase.name, progress.step)
-        batches = [data["train"].batch(rows) for rows in in_batches(update.positions, task.options.batch_size)]
-        work = Pass(task.head_name, key, train_encoder=progress.step >= self.phase.options.head_warmup_steps)
+        """Returns the mean training loss of its first task since the last validation."""
+        progress, tasks = self.progress, [part.task for part in update]
+        key = stable_key(self.phase.plan.seed, self.phase.name, progress.step)
+        # An example is known by its position in its task, so several parts would share masks under one key.
+        parts = [self._inputs(part, stable_key(key, part.task) if update[1:] else key) for part in update]
         if not self.model.training:
             self.model.train()
         # What is not keyed by example is at least keyed by step, so that resuming needs no generator state.
         seed_generators(stable_key(key, self.strategy.setup.rank), self.strategy.device)
         before = generator_state(self.strategy.device)
-        name = f"{task.name}, step {progress.step + 1} of {self.phase.name}"
-        results = self.updater(batches, work, self.phase.loss_scales[task.name], self._rate_factor(progress.step), name)
-        if generator_state(self.strategy.device) != before:
-            self._warn_of_unkeyed_draws(task.name)
+        name = f"{' + '.join(tasks)}, step {progress.step + 1} of {self.phase.name}"
+        results = self.updater(parts, self._rate_factor(progress.step), name)
+        self._check_draws(" or ".join(tasks), unkeyed=generator_state(self.strategy.device) != before)
 
-        totals = self._since_validation[task.name]
-        for batch, result in zip(batches, results, strict=True):
-            totals["loss_sum"] += float(result.loss_sum)
-            totals["loss_count"] += float(result.loss_count)
-            if self.strategy.is_main:
-                task.update_metrics(result.outputs, batch)
-        totals["examples"] += len(update.positions)
+        for part, inputs, own in zip(update, parts, results, strict=True):
+            self.tallies.add(part.task, inputs.batches, own)
+            progress.examples += len(part.positions)
+            progress.task_steps[part.task] = progress.task_steps.get(part.task, 0) + 1
         progress.step += 1
-        progress.examples += len(update.positions)
-        progress.task_steps[task.name] = progress.task_steps.get(task.name, 0) + 1
         if self.strategy.device.type == "cuda" and self.phase.validates_at(progress.step):
             torch.cuda.synchronize()  # so that the time of the queued work is counted
-        return totals["loss_sum"] / (totals["loss_count"] or 1)
+        return self.tallies.mean_loss(tasks[0])
+
+    def _inputs(self, part: Part, key: int) -> PartInputs:
+        data = self.phase.tasks[part.task]
+        at_once = len(part.positions) if self.strategy.setup.shards else data.task.options.batch_size
+        batches = [data["train"].batch(rows) for rows in in_batches(part.positions, at_once)]
+        work = Pass(data.task.head_name, key, train_encoder=self.progress.step >= self.phase.options.head_warmup_steps)
+        return PartInputs(batches, work, self.phase.loss_scales[part.task])
 
     def _rate_factor(self, updates_made: int) -> float:
         return self.phase.schedule(updates_made) * self.progress.rate_factor
 
-    def _warn_of_unkeyed_draws(self, task: str) -> None:
+    def _check_draws(self, task: str, unkeyed: bool) -> None:
+        problem = f"The head of {task} draws from torch's own random generator"
+        advice = "Use nn.Dropout modules, which are keyed by example"
         encoder = self.model.encoder
-        if encoder.options.split_invariant and not encoder.draws_unkeyed and not self._unkeyed[task]:
-            log.warning(
-                "The head of %s draws from torch's own random generator, so its run depends on the number of "
-                "devices and on accumulation. Use nn.Dropout modules, which are keyed by example.",
-                task,
-            )
-        self._unkeyed[task] += 1
+        if self.strategy.setup.shards and self.strategy.largest(int(unkeyed)):
+            raise ConfigError(f"{problem}, so shards cannot give the same bits. {advice}, or set shards = none.")
+        if unkeyed and encoder.options.split_invariant and not encoder.draws_unkeyed and task not in self._warned_of:
+            log.warning("%s, so its run depends on the number of devices and on accumulation. %s.", problem, advice)
+            self._warned_of.add(task)
 
     def _validate(self) -> None:
-        def training_scores() -> dict[str, Score]:
-            return {
-                name: Score(int(t["examples"]), 0.0, read_metrics(tasks[name].task, t["loss_sum"], t["loss_count"]))
-                for name, t in self._since_validation.items()
-            }
-
         self.updater.check()
         tasks, limit = self.phase.tasks, self.phase.options.val_data_limit
-        train = self.strategy.on_main(training_scores)
-        self._since_validation.clear()
+        train = self.strategy.on_main(self.tallies.close)
         val = {}
         for name, data in tasks.items():
             positions = data["val"].limited(limit, spread=data.task.val_is_ordered)
@@ -153,6 +160,7 @@ class Trainer:
         rate = self.phase.options.lr * self._rate_factor(max(0, self.progress.step - 1))
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
         self.strategy.on_main(lambda: self.journal.validation(self.progress, rate, train, val))
+        self.tallies.clear()
 
     def _save(self) -> None:
         self.updater.check()
@@ -160,7 +168,7 @@ class Trainer:
         self._saved_step = self.progress.step
 
     def _write_checkpoint(self) -> None:
-        state = {**self.about, "progress": asdict(self.progress), "scaler": self.updater.scaler.state_dict()}
+        state = {**self.about, **{name: part.state_dict() for name, part in self._stateful.items()}}
         state["keep"] = self.phase.options.keep_all_checkpoints
         self.store.save(state, self.model.weights(), optimizer_tensors(self.updater.optimizer))
         self.store.prune(keep_last=2)  # the one before is there to fall back on

@@ -1,7 +1,8 @@
-"""One update of the weights, from the batches that make it up."""
+"""One update of the weights: the gradient of each of its parts, their sum, clipping and the optimizer's step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +12,39 @@ from nlpmt.config import TrainOptions
 from nlpmt.errors import RunError
 from nlpmt.model.multitask import MultiTaskModel, Pass
 from nlpmt.parallel import Strategy
-from nlpmt.training.optimizers import build_optimizer, set_rate
+from nlpmt.parallel.threads import balanced, in_threads
+from nlpmt.training.optimizers import build_optimizer, set_rate, step_in_threads
 from nlpmt.training.tables import Tables
 
 _ADVICE = "The checkpoints so far are intact. A lower lr, under a new run_name, often helps."
+
+
+class PartInputs(NamedTuple):
+    """One task's examples in an update. With `shards` they are one batch, which the strategy cuts."""
+
+    batches: Sequence[Batch]
+    work: Pass
+    loss_scale: float = 1.0
+
+
+class LossTerm(NamedTuple):
+    """One head's loss in an update. The gradient is that of its mean over the whole update, on all replicas."""
+
+    results: list[HeadOutput]  # of each batch
+    gradient: dict[Tensor, Tensor]  # by weight; empty if the count is 0
+
+
+def add_terms(terms: Iterable[LossTerm]) -> dict[Tensor, Tensor]:
+    """The gradient of the update: the plain sum, in the order of the terms, whose own gradients it uses up."""
+    sums: dict[Tensor, Tensor] = {}
+    for term in terms:
+        while term.gradient:
+            weight, gradient = term.gradient.popitem()
+            if weight in sums:
+                dense_first = sorted((sums[weight], gradient), key=lambda tensor: tensor.is_sparse)
+                gradient = dense_first[0].add_(dense_first[1])
+            sums[weight] = gradient.coalesce() if gradient.is_sparse else gradient
+    return sums
 
 
 class Updater:
@@ -23,27 +53,31 @@ class Updater:
         self.max_norm = options.max_grad_norm
         self.optimizer = build_optimizer(model, options)
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.setup.precision == "fp16")
-        # Processes exchange dense gradients, and a GPU makes one faster than it sorts a sparse one.
-        in_one_cpu_process = strategy.device.type == "cpu" and strategy.replicas_are != "processes"
-        self._tables = Tables(model if in_one_cpu_process else None)
+        on_cpu, sharded = strategy.device.type == "cpu", bool(strategy.setup.shards)
+        # DistributedDataParallel exchanges dense gradients, and a GPU makes one faster than it sorts a sparse one.
+        self._tables = Tables(model if on_cpu and (sharded or strategy.replicas_are != "processes") else None)
+        # With shards, no operation is divided among threads. They take whole tensors instead.
+        self._threads = strategy.setup.shards_at_once if on_cpu and sharded else None
         self._unread_norm: tuple[str, Tensor] | None = None
 
-    def __call__(
-        self, batches: Sequence[Batch], work: Pass, loss_scale: float, rate: float, name: str = "an update"
-    ) -> list[HeadOutput]:
-        """Make the update at `rate` times the peak learning rates, and return each batch's result."""
-        with self._tables.sparse():
-            results = self.accumulate(batches, work, loss_scale)
-        self.check()
-        if not math.isfinite(loss := sum(result.loss_sum for result in results)):
-            raise RunError(f"{name}: the loss is {loss}. {_ADVICE}")
-        if any(result.loss_count for result in results):
-            self._unread_norm = name, self._clip()
-            set_rate(self.optimizer, rate)
-            with self._tables.dense():
-                self.scaler.step(self.optimizer)  # in fp16, it skips an update whose gradient overflowed
-            self.scaler.update()
-        self.model.zero_grad()
+    def __call__(self, parts: Sequence[PartInputs], rate: float, name: str = "an update") -> list[list[HeadOutput]]:
+        """Make the update at `rate` times the peak learning rates, and return the results of each part's batches."""
+        results: list[list[HeadOutput]] = []
+
+        def terms() -> Iterator[LossTerm]:
+            for part in parts:
+                term = self._term(part)
+                self.check()
+                if not math.isfinite(loss := sum(result.loss_sum for result in term.results)):
+                    raise RunError(f"{name}: the loss is {loss}. {_ADVICE}")
+                results.append(term.results)
+                yield term
+
+        if gradients := add_terms(terms()):
+            for weight, gradient in gradients.items():
+                weight.grad = gradient
+            self._unread_norm = name, self._step(rate)
+            self.model.zero_grad()
         return results
 
     def check(self) -> None:
@@ -54,6 +88,7 @@ class Updater:
 
     def accumulate(self, batches: Sequence[Batch], work: Pass, loss_scale: float = 1.0) -> list[HeadOutput]:
         """Leave the gradient of `loss_scale` times the mean loss over all the batches, on this pass's weights alone."""
+        assert len(batches) == 1 or not self.strategy.setup.shards, "the shards are those of the whole part"
         # The true divisor is known only after the last head has run. The number of examples stands in for it, and
         # for most heads is the same.
         examples = sum(map(size, batches))
@@ -72,12 +107,42 @@ class Updater:
                 parameter.grad.mul_(examples / count)
         return results
 
-    def _clip(self) -> Tensor:
-        """Returns the norm from before."""
+    def _term(self, part: PartInputs) -> LossTerm:
+        # Shards are exchanged in a form that is fixed beforehand, and a tied head makes a table's gradient dense.
+        tied = set(self.model.branch(part.work.head).parameters()) if self.strategy.setup.shards else ()
+        with self._tables.sparse(but=tied):
+            results = self.accumulate(*part)
+        gradient: dict[Tensor, Tensor] = {}
+        for weight in self.model.parameters():
+            if weight.grad is not None:
+                gradient[weight], weight.grad = weight.grad, None
+        return LossTerm(results, gradient if any(result.loss_count for result in results) else {})
+
+    def _step(self, rate: float) -> Tensor:
+        """Clip the gradient and apply it; in fp16, unless it overflowed. Returns its norm from before."""
         self.scaler.unscale_(self.optimizer)
         present = (parameter.grad for parameter in self.model.parameters() if parameter.grad is not None)
-        gradients = [gradient.values() if gradient.is_sparse else gradient for gradient in present]
-        norm = nn.utils.get_total_norm(gradients)
+        norm = self._clip([gradient.values() if gradient.is_sparse else gradient for gradient in present])
+        set_rate(self.optimizer, rate)
+        with self._tables.dense():
+            if not self._threads:
+                self.scaler.step(self.optimizer)
+            elif norm.isfinite():
+                step_in_threads(self.optimizer, self._threads)
+        self.scaler.update()
+        return norm
+
+    def _clip(self, gradients: list[Tensor]) -> Tensor:
+        threads = self._threads or 1
+        groups = balanced(gradients, threads)
+        if self._threads:
+            norms = {}
+            for group, own in zip(groups, in_threads(torch._foreach_norm, groups, threads), strict=True):
+                norms |= dict(zip(group, own, strict=True))
+            norm = torch.stack([norms[gradient] for gradient in gradients]).norm()
+        else:
+            norm = nn.utils.get_total_norm(gradients)
         if self.max_norm and (not norm.is_cpu or norm > self.max_norm):
-            torch._foreach_mul_(gradients, (self.max_norm / (norm + 1e-6)).clamp(max=1.0))
+            factor = (self.max_norm / (norm + 1e-6)).clamp(max=1.0)
+            in_threads(lambda group: torch._foreach_mul_(group, factor), groups, threads)
         return norm

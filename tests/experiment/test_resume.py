@@ -31,7 +31,8 @@ def steps(monkeypatch):
 
     def recorded(self, update):
         loss = step(self, update)
-        made.append((update.task, update.positions.tolist(), self.updater.optimizer.param_groups[0]["lr"]))
+        [part] = update
+        made.append((part.task, part.positions.tolist(), self.updater.optimizer.param_groups[0]["lr"]))
         made.then()
         return loss
 

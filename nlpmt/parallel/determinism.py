@@ -1,0 +1,49 @@
+"""The settings of the process under which a computation gives the same bits every time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+import torch.utils.deterministic
+from threadpoolctl import threadpool_limits
+
+from nlpmt.errors import ConfigError
+from nlpmt.parallel.threads import torch_threads
+
+CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+_FIXED_WORKSPACES = (":4096:8", ":16:8")  # the two under which cuBLAS promises to repeat itself
+
+
+@contextmanager
+def deterministic(device: torch.device) -> Iterator[None]:
+    """One thread for each operation of torch and of the metrics, and on a GPU no kernel with atomic adds."""
+    import scipy.linalg  # noqa: F401  (it brings its own BLAS, which can be limited only once it is loaded)
+
+    with ExitStack() as stack:
+        stack.enter_context(torch_threads(1))
+        stack.enter_context(threadpool_limits(1, "blas"))
+        if device.type == "cuda":
+            _fix_gpu_kernels(stack)
+        yield
+
+
+def _fix_gpu_kernels(undo: ExitStack) -> None:
+    if CUBLAS_WORKSPACE not in os.environ:
+        os.environ[CUBLAS_WORKSPACE] = _FIXED_WORKSPACES[0]
+        undo.callback(os.environ.pop, CUBLAS_WORKSPACE)
+    elif (workspace := os.environ[CUBLAS_WORKSPACE]) not in _FIXED_WORKSPACES:
+        raise ConfigError(
+            f"shards needs cuBLAS's fixed workspace, but the environment has {CUBLAS_WORKSPACE}={workspace}. "
+            f"Unset it, or set it to {' or '.join(_FIXED_WORKSPACES)}."
+        )
+    was_on, only_warned = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    undo.callback(torch.use_deterministic_algorithms, was_on, warn_only=only_warned)
+    torch.use_deterministic_algorithms(True)
+    # The first picks kernels by timing them. The second would fill every new tensor, though none is read unwritten.
+    for module, flag in ((torch.backends.cudnn, "benchmark"), (torch.utils.deterministic, "fill_uninitialized_memory")):
+        undo.callback(setattr, module, flag, getattr(module, flag))
+        setattr(module, flag, False)
