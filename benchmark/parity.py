@@ -3,7 +3,8 @@
     python benchmark/parity.py --config benchmark/parity.conf --tasks mrpc rte --modes single dp:2 ddp:2
 
 The exit status is 1 if a run fails, a metric leaves its range, or a mode strays from the first by more than the
-tolerance. Repeating the command skips the cells that are finished.
+tolerance. With `shards` there is no tolerance: the hashes of the weights, the bytes of the predictions and all scores
+must be equal. Repeating the command skips the cells that are finished.
 """
 
 import argparse
@@ -19,7 +20,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import nlpmt
 from benchmark.common import describe_hardware, escaped
+from benchmark.modes import run_in_mode
 from nlpmt.experiment.entry import load_config
+from nlpmt.hashing import digest, file_digest
+from nlpmt.run_files import HASH_SHOWN, JOURNAL, predictions_file
 from nlpmt.tasks.catalogue import task_names
 
 # Kept apart from the tasks' own declarations, so that a plugin's scores are checked too.
@@ -47,14 +51,9 @@ class Cell:
     differing: int = 0
     ties: int = 0  # differing predictions whose probabilities are all within the tolerance
     gap: float = 0.0
+    shards: int | None = None
+    hashes: dict[str, str] = field(default_factory=dict)  # of the weights, the predictions and the scores
     problems: list[str] = field(default_factory=list)
-
-
-def mode_overrides(mode: str) -> str:
-    """`dp:2` is a strategy and its replicas. Any other settings follow after a comma."""
-    head, _, settings = mode.partition(",")
-    strategy, _, replicas = head.partition(":")
-    return f"strategy = {json.dumps(strategy)}, replicas = {replicas or 'auto'}\n{settings}"
 
 
 def plan_runs(options: argparse.Namespace) -> Iterator[tuple[list[str], str]]:
@@ -86,16 +85,26 @@ def run_cells(options: argparse.Namespace, tasks: Sequence[str], lists: str, see
         name = re.sub(r"[^\w.+=-]+", "_", f"{'+'.join(tasks)[:100]}-seed{seed}-{mode}")
         place = f"project_dir = {json.dumps(str(options.out))}, exp_name = cells, run_name = {json.dumps(name)}"
         written = f"random_seed = {seed}, write_preds = val, delete_checkpoints_when_done = 1"
+        run_dir = options.out / "cells" / name
         try:
-            results = nlpmt.run(options.config, [*options.overrides, lists, place, written, mode_overrides(mode)])
+            results = run_in_mode(mode, options.config, [*options.overrides, lists, place, written], run_dir)
         except nlpmt.RunError as error:
             cells += [Cell(task, seed, mode, problems=[f"the run failed: {error}"]) for task in tasks]
             continue
         for task in tasks:
-            path = options.out / "cells" / name / "predictions" / f"{task}_val.jsonl"
+            path = run_dir / predictions_file(task, "val")
             lines = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
             cell = read_cell(Cell(task, seed, mode), results, lines)
-            compare(cell, lines, *reference.setdefault(task, (cell, lines)), options.tolerance)
+            cell.hashes = {
+                "weights": results["scored_with"][task].get("weights_sha256", ""),
+                "predictions": file_digest(path),
+                "scores": digest(results["tasks"][task]["val"]["metrics"], file_digest(run_dir / JOURNAL)),
+            }
+            first, expected = reference.setdefault(task, (cell, lines))
+            compare(cell, lines, first, expected, options.tolerance)
+            if cell.shards and cell.shards == first.shards:
+                unequal = [what for what, found in cell.hashes.items() if found != first.hashes[what]]
+                cell.problems += [f"its {what} do not have the bits of {first.mode}" for what in unequal]
             cells.append(cell)
     return cells
 
@@ -105,6 +114,7 @@ def read_cell(cell: Cell, results: Mapping[str, Any], lines: Sequence[Mapping[st
     cell.metric = results["scored_with"][cell.task]["val_metric"]
     cell.score, cell.n, cell.steps = scored["metrics"][cell.metric], scored["n"], phase["steps"]
     cell.examples_per_second = phase["examples"] / phase["train_seconds"]
+    cell.shards = results["setup"].get("shards")
     cell.distinct = len({json.dumps(line["prediction"]) for line in lines})
     for name, value in scored["metrics"].items():
         for pattern, (low, high) in RANGES.items():
@@ -147,7 +157,8 @@ def markdown(cells: Sequence[Cell], modes: Sequence[str], hardware: str) -> str:
         if cell.score is None:
             return "**failed**"
         against = f"{cell.differing}{f' ({cell.ties} tied)' if cell.ties else ''} · {cell.gap:.0e}"
-        parts = [f"{cell.score:.4f}", *[against] * (cell.mode != modes[0]), f"{cell.examples_per_second:.0f}/s"]
+        parts = [f"{cell.score:.4f}", *[against] * (cell.mode != modes[0] and (cell.gap > 0 or not cell.shards))]
+        parts += [*[cell.hashes["weights"][:HASH_SHOWN]] * bool(cell.shards), f"{cell.examples_per_second:.0f}/s"]
         return f"**{' · '.join(parts)}**" if cell.problems else " · ".join(parts)
 
     rows = [["task", "seed", "metric", "steps", "n", "distinct", *map(escaped, modes)], ["---"] * (6 + len(modes))]
@@ -157,7 +168,11 @@ def markdown(cells: Sequence[Cell], modes: Sequence[str], hardware: str) -> str:
         rows.append([*(escaped(str(fact)) for fact in facts), *map(text, row)])
     problems = [escaped(f"{c.task}, seed {c.seed}, {c.mode}: {problem}") for c in cells for problem in c.problems]
     legend = f"Each cell: score · predictions that differ from {escaped(modes[0])} · largest gap · training examples/s."
+    if any(cell.shards for cell in cells):
+        legend += " With shards, the hash of the weights stands before the speed, and a gap of 0 is left out."
     verdict = [f"- {problem}" for problem in problems] or ["Every mode agrees with the first."]
+    if constant := dict.fromkeys(cell.task for cell in cells if cell.distinct == 1):
+        verdict += ["", escaped(f"These predict one answer throughout, which shows little: {', '.join(constant)}.")]
     return "\n".join(
         [*(f"| {' | '.join(row)} |" for row in rows), "", legend, f"Hardware: {hardware}.", "", *verdict, ""]
     )
@@ -169,7 +184,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--overrides", "-o", action="append", default=[])
     parser.add_argument("--tasks", nargs="+", required=True, help="names or groups; a+b trains the two jointly")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1234])
-    modes = "STRATEGY[:REPLICAS][,KEY=VALUE...]; the first is the reference"
+    modes = "STRATEGY[:REPLICAS], nodes:N or KILLED..RESUMED, each with any [,KEY=VALUE]; the first is the reference"
     parser.add_argument("--modes", nargs="+", default=["single", "dp:2", "ddp:2"], help=modes)
     parser.add_argument("--tolerance", type=float, default=1e-4)
     parser.add_argument("--out", type=Path, default=Path("runs/parity"), help="for the runs, parity.md and parity.json")

@@ -151,8 +151,13 @@ def model_inputs(batch: Batch, device: torch.device) -> Batch:
 
 def on_host(result: HeadOutput) -> HeadOutput:
     """A result with plain numbers and detached CPU tensors."""
-    outputs = {name: column.detach().to("cpu") for name, column in result.outputs.items()}
+    outputs = {name: column.to("cpu") for name, column in detached(result.outputs).items()}
     return HeadOutput(_number(result.loss_sum), _number(result.loss_count), outputs)
+
+
+def detached(outputs: Outputs) -> Outputs:
+    """The same outputs, which no longer hold on to what a backward pass would need."""
+    return {name: column.detach() for name, column in outputs.items()}
 
 
 def _number(value: Tensor | float) -> float:

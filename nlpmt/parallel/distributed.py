@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from nlpmt.batch import Batch, HeadOutput, cut, gather, model_inputs, on_host
+from nlpmt.batch import Batch, HeadOutput, cut, detached, gather, model_inputs, on_host
 from nlpmt.errors import RunError, UserError
 from nlpmt.parallel.exchange import from_every_process
 from nlpmt.parallel.strategy import Strategy, register_strategy
@@ -33,7 +33,7 @@ class _WithSpare(nn.Module):
     def forward(self, shard: Batch, work: object) -> HeadOutput:
         result = self.model(shard, work)
         # The search starts from all outputs, and would wait in vain for a weight that only they depend on.
-        return result._replace(outputs={name: column.detach() for name, column in result.outputs.items()})
+        return result._replace(outputs=detached(result.outputs))
 
 
 @register_strategy("ddp", shards=True)

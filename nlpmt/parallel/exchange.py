@@ -54,7 +54,7 @@ class _Message:
 
 
 class Exchange:
-    """For one sum over `shards` shards. Every process makes one for the same weights, and calls `finish`."""
+    """For one sum over `shards` shards. Every process makes one, for the same weights in the order of their coming."""
 
     def __init__(self, weights: Mapping[int, Tensor], shards: int) -> None:
         self._weights, self._shards = weights, shards
@@ -87,11 +87,11 @@ class Exchange:
             message.missing -= 1
             self._send()
 
-    def finish(self) -> dict[int, Gradient]:
+    def finish(self) -> dict[int, Tensor]:
         """Each weight's sum over all shards."""
         assert not self._unsent, "every subtree of this process has been added"
         self._settle(wait=True)
-        sums: dict[int, Gradient] = {}
+        sums: dict[int, Tensor] = {}
         for bucket in self._buckets:
             whole = self._empty(bucket, self._replicas)
             dist.all_gather(list(whole.chunk(self._replicas)), self._own_slice(bucket))
@@ -136,10 +136,9 @@ class Exchange:
 
 
 def _buckets(weights: Mapping[int, Tensor]) -> list[_Bucket]:
-    """From the last weight to the first, which is about the order of a backward pass."""
     buckets: list[_Bucket] = []
     dtype = None
-    for key, weight in reversed(list(weights.items())):
+    for key, weight in weights.items():
         if weight.dtype != dtype or (buckets[-1].length + weight.numel()) * weight.element_size() > BUCKET_BYTES:
             buckets.append(_Bucket())
         buckets[-1].append(key, weight)

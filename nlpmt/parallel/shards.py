@@ -1,7 +1,7 @@
 """Computes a batch in fixed shards, so that the result has the same bits whoever computes which.
 
-A shard is one forward and backward pass on one thread. Its gradients never reach `.grad`: as the backward pass
-produces them, they go into the tree of `tree.py`, and only the sum at its root does.
+A shard is one forward and backward pass on one thread. Threads share one set of weights, and `gradients.py` sums what
+their backward passes produce.
 """
 
 import copy
@@ -17,12 +17,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nlpmt.batch import Batch, HeadOutput, cut_by_length, gather, model_inputs, on_host, take
-from nlpmt.errors import RunError
+from nlpmt.batch import Batch, HeadOutput, cut_by_length, detached, gather, model_inputs, on_host, take
 from nlpmt.parallel.devices import Setup
-from nlpmt.parallel.exchange import Exchange, from_every_process
+from nlpmt.parallel.exchange import from_every_process
+from nlpmt.parallel.gradients import GradientSums
 from nlpmt.parallel.threads import in_threads
-from nlpmt.parallel.tree import NOTHING, Gradient, Rows, TreeSum, share, subtrees, total
+from nlpmt.parallel.tree import share
+
+# From so many elements on, a weight's gradient is summed during the backward pass. That saves memory, and lets the
+# exchange begin. Among threads it pays only for larger weights. The choice changes no bit.
+LARGE, LARGE_AMONG_THREADS = 1 << 16, 1 << 20
 
 
 class ShardRunner:
@@ -39,21 +43,23 @@ class ShardRunner:
         self._free_devices: SimpleQueue[str] = SimpleQueue()
         for lane in range(self._lanes):
             self._free_devices.put(setup.devices[lane % len(setup.devices)])
-        self._keys = {weight: key for key, weight in enumerate(model.parameters())}
+        self._weights = {own: list(own.parameters()) for own in self._copies.values()}
+        self._keys = {weight: key for key, weight in enumerate(self._weights[model])}
+        self._embeddings = [module for module in model.modules() if isinstance(module, nn.Embedding)]
+        # Processes must agree on it, whatever their threads.
+        least = LARGE_AMONG_THREADS if self._lanes > 1 and self._processes == 1 else LARGE
+        self._large = {key for weight, key in self._keys.items() if weight.requires_grad and weight.numel() >= least}
         self._running = threading.local()
         self._hooks = [
-            # A weight holds its accumulator only weakly, so it is kept here with the hook.
-            (node, node.register_prehook(partial(self._divert, key)))
-            for own in self._copies.values()
-            for key, weight in enumerate(own.parameters())
-            if weight.requires_grad
-            for node in [torch.autograd.graph.get_gradient_edge(weight).node]
+            weight.register_hook(partial(self._divert, key, weight.new_zeros(()).expand(weight.shape)))
+            for weights in self._weights.values()
+            for key, weight in enumerate(weights)
+            if key in self._large
         ]
 
     def close(self) -> None:
-        for _, hook in self._hooks:
+        for hook in self._hooks:
             hook.remove()
-        self._hooks.clear()
 
     def evaluate(self, batch: Batch, work: object) -> HeadOutput:
         def run(model: nn.Module, shard: Batch, _: int) -> HeadOutput:
@@ -67,25 +73,43 @@ class ShardRunner:
         """Set the gradient of `weight` times the batch's loss sum, on the weights that `work` may change."""
         cut = cut_by_length(batch, self._shards)
         weights = {self._keys[moving]: moving for moving in self._model.moving(work)}
-        tables = {self._keys[m.weight] for m in self._model.modules() if isinstance(m, nn.Embedding) and m.sparse}
-        sums = _GradientSums(weights, tables, len(cut), self._own(cut), self._processes > 1)
+        tables = {self._keys[table.weight] for table in self._embeddings if table.sparse}
+        sums = GradientSums(weights, self._large, tables, len(cut), self._own(cut), self._processes > 1)
 
         def run(model: nn.Module, shard: Batch, number: int) -> HeadOutput:
-            # On this very thread, also for a GPU: that is how `_divert` knows the shard.
-            with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+            with torch.enable_grad():
                 result = model(shard, work)
-                with sums.of_shard(number) as self._running.collect:
-                    (result.loss_sum * weight.to(shard["input_ids"].values.device)).backward()
-            return result
+                loss = result.loss_sum * weight.to(shard["input_ids"].values.device)
+            if weights:
+                self._backward(loss, {key: self._weights[model][key] for key in weights}, sums, number)
+            return result._replace(loss_sum=result.loss_sum.detach(), outputs=detached(result.outputs))
 
         results = self._run(run, batch, cut)
         sums.store()
         return self._gathered(results, cut)
 
-    def _divert(self, key: int, gradients: tuple[Tensor | None]) -> tuple[None]:
-        if gradients[0] is not None:
-            self._running.collect(key, gradients[0])
-        return (None,)
+    def _backward(self, loss: Tensor, weights: dict[int, Tensor], sums: GradientSums, shard: int) -> None:
+        taken = set()
+
+        def take_at_once(key: int, gradient: Tensor) -> None:
+            taken.add(key)
+            sums.add(shard, key, gradient)
+
+        self._running.take = take_at_once
+        try:
+            # On this very thread, also for a GPU: that is how `_divert` knows the shard.
+            with torch.autograd.set_multithreading_enabled(False):
+                gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
+        finally:
+            del self._running.take
+        sums.add_rest(shard, {key: found for key, found in zip(weights, gradients, strict=True) if key not in taken})
+
+    def _divert(self, key: int, stand_in: Tensor, gradient: Tensor | None) -> Tensor | None:
+        """Hand a large gradient on as soon as it exists, and leave autograd a stand-in that takes no memory."""
+        if gradient is None or not hasattr(self._running, "take"):
+            return None
+        self._running.take(key, gradient)
+        return None if gradient.is_sparse else stand_in
 
     def _own(self, cut: Sequence[np.ndarray]) -> range:
         return share(len(cut), self._rank, self._processes)
@@ -113,10 +137,10 @@ class ShardRunner:
 
     @torch.no_grad()
     def _refresh_copies(self) -> None:
-        for other in (own for own in self._copies.values() if own is not self._model):
+        for other in (own for own in self._weights if own is not self._model):
             for mine, theirs in zip(self._model.modules(), other.modules(), strict=True):
                 theirs.training = mine.training
-            for source, target in zip(self._model.parameters(), other.parameters(), strict=True):
+            for source, target in zip(self._weights[self._model], self._weights[other], strict=True):
                 target.copy_(source)
 
     def _gathered(self, results: list[HeadOutput], cut: Sequence[np.ndarray]) -> HeadOutput:
@@ -134,62 +158,3 @@ def _without_autocast_cache() -> Iterator[None]:
         yield
     finally:
         torch.set_autocast_cache_enabled(before)
-
-
-class _GradientSums:
-    """The gradients of one batch on their way to the root. Those of the weights in `tables` stay sparse."""
-
-    def __init__(self, weights: dict[int, Tensor], tables: set[int], shards: int, own: range, in_group: bool) -> None:
-        self._weights, self._tables, self._shards = weights, tables, shards
-        dense = {key: weight for key, weight in weights.items() if key not in tables}
-        self._exchange = Exchange(dense, shards) if in_group else None
-        self._tree = TreeSum(subtrees(range(shards), own), self._at_a_root)
-        self._kept: list[tuple[int, range, Gradient]] = []
-
-    @contextmanager
-    def of_shard(self, number: int) -> Iterator[Callable[[int, Tensor], None]]:
-        """Yield the function that takes each weight's gradient from this shard."""
-        leaf, unreached = range(number, number + 1), set(self._weights)
-
-        def collect(key: int, gradient: Tensor) -> None:
-            if key in unreached:
-                unreached.remove(key)
-                gradient = gradient.to(self._weights[key].device)
-                self._tree.add(key, leaf, Rows.of(gradient) if key in self._tables else gradient.to_dense())
-            elif key in self._weights:
-                raise RunError("With shards, a head must not call backward, or checkpoint with use_reentrant=True.")
-
-        yield collect
-        for key in unreached:
-            self._tree.add(key, leaf, None)
-
-    def _at_a_root(self, key: int, node: range, gradient: Gradient) -> None:
-        if self._exchange and key not in self._tables:
-            assert not isinstance(gradient, Rows)
-            self._exchange.add(key, node, gradient)
-        else:
-            self._kept.append((key, node, gradient))
-
-    def store(self) -> None:
-        """Finish the sums, and make them the weights' `.grad`."""
-        if self._exchange:
-            sums = self._exchange.finish()
-            rows = list(chain(*from_every_process(self._kept)))
-            for table in self._tables & self._weights.keys():
-                sums[table] = total(self._shards, [(node, found) for key, node, found in rows if key == table])
-        else:
-            sums = {key: gradient for key, _, gradient in self._kept}
-        self._kept.clear()
-        for key, weight in self._weights.items():
-            weight.grad = _as_grad(sums.pop(key), weight, may_be_shared=self._shards == 1)
-
-
-def _as_grad(gradient: Gradient, weight: Tensor, may_be_shared: bool) -> Tensor:
-    """In memory of its own and laid out like the weight, as clipping and the fused optimizers need it."""
-    if gradient is None:
-        return torch.full_like(weight, NOTHING)
-    if isinstance(gradient, Rows):
-        return gradient.as_sparse(weight.shape)
-    if may_be_shared or gradient.stride() != weight.stride():
-        return torch.empty_like(weight).copy_(gradient)
-    return gradient

@@ -39,8 +39,8 @@ class Rows(NamedTuple):
         )
 
 
-Gradient = Tensor | Rows | None
-"""Of one weight, over some shards. None if none of them reached it."""
+Gradient = Tensor | Rows | list[Tensor] | None
+"""Of one weight over some shards, or None if none of them reached it; or a list, of several weights."""
 
 
 def halves(node: range) -> tuple[range, range]:
@@ -84,7 +84,7 @@ class TreeSum:
         self._lock = threading.Lock()
 
     def add(self, key: int, node: range, gradient: Gradient) -> None:
-        """A sum over several shards may be written to. A single shard's is not: autograd may still be reading it."""
+        """The gradient may be written to, unless it is one tensor of one shard, which autograd may still be reading."""
         while node in self._relatives:
             sibling, parent = self._relatives[node]
             with self._lock:
@@ -98,7 +98,11 @@ class TreeSum:
 
 
 def _sum(first: Gradient, second: Gradient, in_place: bool) -> Gradient:
-    """Never `second` itself, nor `first` unless `in_place`."""
+    """Into `first`, if it is a list or `in_place` is set."""
+    if isinstance(first, list):
+        assert isinstance(second, list)
+        torch._foreach_add_(first, second)
+        return first
     if first is None or second is None:
         only = second if first is None else first
         return only.clone() if isinstance(only, Tensor) and not (in_place and only is first) else only

@@ -50,6 +50,7 @@ def add_terms(terms: Iterable[LossTerm]) -> dict[Tensor, Tensor]:
 class Updater:
     def __init__(self, model: MultiTaskModel, strategy: Strategy, options: TrainOptions) -> None:
         self.model, self.strategy = model, strategy
+        self._weights = list(model.parameters())
         self.max_norm = options.max_grad_norm
         self.optimizer = build_optimizer(model, options)
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.setup.precision == "fp16")
@@ -77,7 +78,7 @@ class Updater:
             for weight, gradient in gradients.items():
                 weight.grad = gradient
             self._unread_norm = name, self._step(rate)
-            self.model.zero_grad()
+            self.optimizer.zero_grad()
         return results
 
     def check(self) -> None:
@@ -98,7 +99,7 @@ class Updater:
         # Some wrappers give an idle head a gradient of zero and others none, and an optimizer tells the two apart.
         moving = set(self.model.moving(work))
         count = sum(result.loss_count for result in results)
-        for parameter in self.model.parameters():
+        for parameter in self._weights:
             if parameter not in moving:
                 parameter.grad = None
             elif parameter.grad is None:
@@ -113,7 +114,7 @@ class Updater:
         with self._tables.sparse(but=tied):
             results = self.accumulate(*part)
         gradient: dict[Tensor, Tensor] = {}
-        for weight in self.model.parameters():
+        for weight in self._weights:
             if weight.grad is not None:
                 gradient[weight], weight.grad = weight.grad, None
         return LossTerm(results, gradient if any(result.loss_count for result in results) else {})
@@ -121,7 +122,7 @@ class Updater:
     def _step(self, rate: float) -> Tensor:
         """Clip the gradient and apply it; in fp16, unless it overflowed. Returns its norm from before."""
         self.scaler.unscale_(self.optimizer)
-        present = (parameter.grad for parameter in self.model.parameters() if parameter.grad is not None)
+        present = (parameter.grad for parameter in self._weights if parameter.grad is not None)
         norm = self._clip([gradient.values() if gradient.is_sparse else gradient for gradient in present])
         set_rate(self.optimizer, rate)
         with self._tables.dense():
