@@ -114,6 +114,7 @@ def _check_record(record: dict[str, Any]) -> None:
 def _check_results(results: dict[str, Any]) -> None:
     _expect(results, exp_name=str, run_name=str, setup=dict, phases=list, data=dict, parent=str | None)
     _expect(results["setup"], seed=int, precision=str)
+    _expect({"arithmetic": {}} | results["setup"], arithmetic=dict)
     for phase in results["phases"]:
         _expect(phase, name=str, selected_step=int)
     for task, splits in results["tasks"].items():

@@ -11,6 +11,7 @@ from nlpmt.report.comparisons import Comparison, Pairs, chosen_pairs, compare, t
 from nlpmt.report.evidence import Evidence, gather
 from nlpmt.report.groups import Group, Row, arrange
 from nlpmt.report.parents import Parents
+from nlpmt.report.repeats import describe_repeat
 from nlpmt.report.runs import LeftOut, find_runs
 from nlpmt.report.trials import DIRECT, Trial, trials_of
 
@@ -109,12 +110,7 @@ class Study:
         for task, groups in self.groups.items():
             metric = self.measures[task].name
             for repeat, counted in (pair for group in groups for pair in group.repeats):
-                value, other = repeat.metrics.get(metric), counted.metrics[metric]
-                score = (
-                    "the same" if value == other else f"{value:.6g}, not {other:.6g}" if value is not None else "absent"
-                )
-                reason = f"For {task} it has the settings and the seed of {counted.run.name}; its {metric} is {score}."
-                yield LeftOut(repeat.run.name, "repeat", reason)
+                yield LeftOut(repeat.run.name, "repeat", describe_repeat(repeat, counted, metric))
 
     def _compare(self, pairs: Pairs) -> dict[Group, Comparison]:
         return {

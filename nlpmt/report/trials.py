@@ -153,6 +153,7 @@ def _model_settings(run: Run) -> dict[str, Any]:
     kept = run.settings.keys() - _OF_PRETRAINING - _NOT_SETTINGS
     return {key: run.settings[key] for key in sorted(kept) if not key.startswith(tasks)} | {
         "precision": run.results["setup"]["precision"],
+        "shards": run.settings.get("shards"),  # a run that lacks the key had none
         f"weights {DIGEST}": run.inputs.get("the weights of input_module"),
     }
 

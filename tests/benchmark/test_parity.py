@@ -2,9 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmark import parity
-from nlpmt.training import trainer
+from nlpmt.training import checkpoints, trainer
 
 PLUGINS = f'plugins = ["{Path(__file__).parents[1] / "parallel/plugins.py"}"]'
 TOO_GOOD = """
@@ -45,6 +46,43 @@ def test_it_catches_a_run_that_depends_on_the_split(mode, settings, lab):
     status, (first, second), table = bench(lab, ["mood"], ["single", mode], settings)
     assert status == 1 and not first["problems"] and second["gap"] > 1e-3
     assert f"{mode}: outputs are up to" in table
+
+
+def test_with_shards_sound_modes_have_equal_hashes(lab):
+    modes = ["single", "watched:3", "single,batch_size=2,accumulation_steps=2", "nodes:2", "ddp:2..dp:3"]
+    recipe = "shards = 4, precision = bf16, max_epochs = 5, target_train_val_interval = 2"
+    status, cells, table = bench(lab, ["mood"], modes, PLUGINS, recipe)
+    assert status == 0 and all(cell["hashes"] == cells[0]["hashes"] for cell in cells), table
+    assert table.count(cells[0]["hashes"]["weights"][:12]) == len(modes)
+    logs = {path.parent.name: path.read_text() for path in lab.folder.glob("parity/cells/*/log.log")}
+    assert "Devices: ddp, 2 replicas" in logs["mood-seed1234-nodes_2"]
+    assert all(text in logs["mood-seed1234-ddp_2..dp_3"] for text in ("Devices: ddp, 2", "Devices: dp, 3", "Resuming"))
+
+
+def test_with_shards_it_catches_a_single_flipped_bit(lab, monkeypatch):
+    save = checkpoints.CheckpointStore.save
+
+    def spoilt(store, state, weights, optimizer):
+        if "dp" in store.folder.parents[1].name:  # the last bit of a row that no example reads
+            name = "encoder.model.embeddings.position_embeddings.weight"
+            weights = {**weights, name: weights[name].clone()}
+            weights[name].view(torch.int32)[-1, -1] ^= 1
+        save(store, state, weights, optimizer)
+
+    monkeypatch.setattr(checkpoints.CheckpointStore, "save", spoilt)
+    status, (_, second), _ = bench(lab, ["mood"], ["single", "dp:2"], "shards = 2")
+    assert (status, second["gap"], second["problems"]) == (1, 0, ["its weights do not have the bits of single"])
+
+
+def test_with_shards_it_catches_a_strategy_that_sums_in_another_order(lab):
+    status, (_, second), _ = bench(lab, ["mood"], ["single", "left-to-right"], PLUGINS, "shards = 4, batch_size = 8")
+    assert status == 1 and second["gap"] < 1e-4, "a tolerance would have let it pass"
+    assert "its weights do not have the bits of single" in second["problems"]
+
+
+def test_it_says_where_a_model_has_learnt_nothing():
+    cells = [parity.Cell(task, 1, "single", score=0.5, distinct=count) for task, count in (("idle", 1), ("apt", 2))]
+    assert "shows little: idle." in parity.markdown(cells, ["single"], "")
 
 
 def test_it_catches_a_score_out_of_range(lab):

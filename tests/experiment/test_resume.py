@@ -46,8 +46,7 @@ def assert_same_run(lab, first="run", second="unbroken"):
             support.assert_same_tensors(lab.tensors(first, phase, file), lab.tensors(second, phase, file))
     assert lab.predictions("echo", first) == lab.predictions("echo", second)
     journals = [support.read_lines(lab.run_dir(name) / "metrics.jsonl") for name in (first, second)]
-    kept = [[(x["phase"], x["step"], x["lr"], x["macro_avg"], x["selected"]) for x in lines] for lines in journals]
-    assert kept[0] == kept[1]
+    assert journals[0] == journals[1]
 
 
 @pytest.mark.parametrize(

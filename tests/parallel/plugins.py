@@ -1,4 +1,4 @@
-"""Plugins for the tests of whole runs: a task that misbehaves on request, and two strategies."""
+"""Plugins for the tests of whole runs: a task that misbehaves on request, and some strategies."""
 
 import os
 import random
@@ -14,9 +14,11 @@ from nlpmt import (
     DataParallelStrategy,
     DistributedStrategy,
     Example,
+    Strategy,
     register_strategy,
     register_task,
 )
+from nlpmt.batch import cut_by_length, take
 
 RANK = os.environ.get("RANK", "0")
 # FAULT = "what:when:rank", where `when` is setup, eval or a number of training passes.
@@ -86,4 +88,23 @@ class FirstHalf(DataParallelStrategy):
     def train(self, batch, work, weight, last):
         half = (len(batch["idx"]) + 1) // 2
         super().train({name: column[:half] for name, column in batch.items()}, work, weight, last)
+        return self.evaluate(batch, work)
+
+
+@register_strategy("watched", shards=True)
+class Watched(DataParallelStrategy):
+    """Leaves the computing to its base class, and so keeps the bits."""
+
+    def train(self, batch, work, weight, last):
+        print(f"training on {len(batch['idx'])} examples")
+        return super().train(batch, work, weight, last)
+
+
+@register_strategy("left-to-right", shards=True)
+class LeftToRight(Strategy):
+    """Faulty with shards: it computes the right ones, but adds each to the sum of those before."""
+
+    def train(self, batch, work, weight, last):
+        for rows in cut_by_length(batch, self.setup.shards):
+            (self.forward(take(batch, rows), work).loss_sum * weight).backward()
         return self.evaluate(batch, work)

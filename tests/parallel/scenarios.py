@@ -114,7 +114,7 @@ class Rig:
 def gradients(model, strategy, task, data, rows, batch_size):
     strategy.prepare(model.train())
     model.zero_grad()
-    batches = [data.batch(part) for part in in_batches(np.arange(rows), batch_size)]
+    batches = [data.batch(part) for part in in_batches(np.arange(rows), rows if strategy.setup.shards else batch_size)]
     results = Updater(model, strategy, TrainOptions()).accumulate(batches, Pass(task, key=rows))
     loss = sum(result.loss_sum for result in results) / sum(result.loss_count for result in results)
     found = {name: p.grad.cpu().clone() for name, p in model.named_parameters() if p.grad is not None}
@@ -182,7 +182,19 @@ def a_weight_may_reach_only_the_outputs(rig):
     support.assert_same_tensors(found, gradients(model, Strategy(Setup()), "moods", data, 4, 4), 2e-5)
 
 
+def a_head_may_give_a_plain_zero_for_its_loss(rig):
+    def only_from_position_2_on(head, inputs, result):
+        return result if inputs[1]["position"].max() >= 2 else result._replace(loss_sum=0.0, loss_count=0.0)
+
+    model, data = rig.build(ScriptedClasses([1] * 3, [1] * 3, losses=[0, 0, 6], counts=[0, 0, 2]))
+    model.branch("scripted").head.register_forward_hook(only_from_position_2_on)
+    for batch_size in (1, 3):
+        found = gradients(model, rig.strategy, "scripted", data, 3, batch_size)
+        assert float(found["heads.task:scripted.head.module.weight"]) == pytest.approx(3)
+
+
 SCENARIOS = [
+    a_head_may_give_a_plain_zero_for_its_loss,
     a_weight_may_reach_only_the_outputs,
     no_example_is_repeated_to_fill_a_shard,
     every_size_is_scored_once_and_the_work_is_divided,

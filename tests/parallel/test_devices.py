@@ -54,8 +54,30 @@ def test_what_is_chosen(options, gpus, environment, expected):
 
 
 @pytest.mark.parametrize(
+    ("options", "gpus", "environment", "expected"),
+    [
+        # expected: strategy, replicas, and how many shards this process can compute at once
+        ({"shards": 4}, 0, {}, ("single", 1, 8)),
+        ({"shards": 4}, 0, {"OMP_NUM_THREADS": "3"}, ("single", 1, 3)),
+        ({"shards": 4, "strategy": "dp"}, 0, {}, ("dp", 4, 8)),
+        ({"shards": 2, "strategy": "ddp"}, 0, {}, ("ddp", 2, 8)),
+        ({"shards": 4}, 8, {}, ("ddp", 4, 4)),
+        ({"shards": 4}, 2, {}, ("ddp", 2, 2)),
+        ({"shards": 1}, 8, {}, ("single", 1, 1)),
+        ({"shards": 4}, 8, torchrun(1, 4, 1, 4), ("ddp", 4, 1)),
+    ],
+)
+def test_automatic_replicas_stay_within_the_shards(options, gpus, environment, expected):
+    setup = choose(options, gpus, environment)
+    assert (setup.strategy, setup.replicas, setup.shards_at_once) == expected
+
+
+@pytest.mark.parametrize(
     ("options", "gpus", "environment", "message"),
     [
+        ({"shards": 2, "replicas": 3}, 0, {}, "replicas = 3, but shards = 2 .* replicas = 2 or fewer.*shards = 3 or"),
+        ({"shards": 2, "cuda": (0, 1, 2)}, 4, {}, "cuda lists 3 GPUs.* List at most 2"),
+        ({"shards": 2}, 0, torchrun(0, 4, 0, 2), "torchrun started 4 workers.* Start at most 2"),
         ({"cuda": (0,)}, 0, {}, "sees no GPU"),
         ({"cuda": (0, 2)}, 2, {}, "only GPUs 0 to 1"),
         ({"strategy": "dpp"}, 0, {}, "Did you mean"),

@@ -27,6 +27,13 @@ def test_threads(replicas, tiny_model, tmp_path):
         scenario(rig)
 
 
+@pytest.mark.parametrize(("replicas", "shards"), [(1, 3), (3, 4)])
+def test_threads_with_shards(replicas, shards, tiny_model, tmp_path):
+    with DataParallelStrategy(Setup(replicas=replicas, devices=("cpu",) * replicas, shards=shards)) as strategy:
+        for scenario in SCENARIOS:
+            scenario(Rig(strategy, tiny_model(), tmp_path))
+
+
 @pytest.mark.parametrize("replicas", [2, 4])
 def test_processes(replicas, tiny_model):
     passed = launch(Setup("ddp", replicas, threads=1), scenarios.__name__, [str(tiny_model()), []])

@@ -67,6 +67,38 @@ def test_a_repeated_seed_counts_once(tmp_path):
     assert study.left_out[1].reason.endswith("accuracy is 0.9, not 0.5.")
 
 
+@pytest.mark.parametrize(
+    ("digit", "score", "shards", "torch", "expected"),
+    [
+        ("a", 0.5, 4, "2.13", "Identical, with the weights aaaaaaaaaaaa."),
+        ("b", 0.5, None, "2.13", "Not identical: weights bbbbbbbbbbbb, not aaaaaaaaaaaa. Equal bits need shards."),
+        (
+            "b",
+            0.6,
+            4,
+            "2.14",
+            "Not identical: weights bbbbbbbbbbbb, not aaaaaaaaaaaa. Their arithmetic differs in torch.",
+        ),
+        ("a", 0.6, 4, "2.13", "Not identical: the same weights score otherwise. With shards they should be"),
+    ],
+)
+def test_it_says_whether_a_repeat_is_identical(digit, score, shards, torch, expected, tmp_path):
+    for name, *facts in (("first", "a", 0.5, "2.13"), ("second", digit, score, torch)):
+        path = write_run(tmp_path, name, {"rte": {"accuracy": facts[1]}}) / "results.json"
+        results = json.loads(path.read_text())
+        results["scored_with"]["rte"]["weights_sha256"] = facts[0] * 64
+        results["setup"] |= {"shards": shards, "arithmetic": {"device": "cpu", "torch": facts[2]}}
+        path.write_text(json.dumps(results))
+    [repeat] = Study(tmp_path).left_out
+    assert repeat.reason.startswith(expected)
+
+
+def test_a_run_that_does_not_record_shards_had_none(tmp_path):
+    for name, seed, settings in (("old", 1, {}), ("plain", 2, {"shards": None}), ("exact", 1, {"shards": 4})):
+        write_run(tmp_path, name, {"rte": SCORE}, seed, settings=settings)
+    assert {g.label: len(g.trials) for g in Study(tmp_path).groups["rte"]} == {"shards=none": 2, "shards=4": 1}
+
+
 def test_runs_that_did_not_end_well_are_listed_and_not_averaged(tmp_path):
     names = ("good", "cut", "crashed", "killed", "nan", "orphan", "hollow", "interrupted")
     run = {name: write_run(tmp_path, name, {"rte": SCORE}, seed) for seed, name in enumerate(names)}

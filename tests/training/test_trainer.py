@@ -36,8 +36,10 @@ def test_it_learns_and_leaves_the_documented_folder(lab):
     results = lab.run("pretrain_tasks = [mood, size], target_tasks = echo, batch_size = 8, max_epochs = 4, lr = 3e-3")
     assert results["phases"][0]["selected_metrics"]["mood"]["accuracy"] == 1
     assert results["tasks"]["echo"]["val"]["metrics"]["accuracy"] == 1  # from 14 examples, so by transfer
+    assert results["setup"].pop("arithmetic")["torch"] == torch.__version__
     assert results["setup"] == {
-        **{"strategy": "single", "replicas": 1, "device": "cpu", "precision": "fp32", "packed": True, "seed": 1234}
+        **{"strategy": "single", "replicas": 1, "device": "cpu", "precision": "fp32", "packed": True, "seed": 1234},
+        "shards": None,
     }
     phases = [(p["name"], p["tasks"], p["steps"], p["examples"], p["stopped_by"]) for p in results["phases"]]
     assert phases == [
@@ -127,6 +129,17 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(spoilt
     assert lab.store().resumable().state["progress"]["step"] == 2
     assert all(tensor.isfinite().all() for tensor in lab.tensors().values())
     assert not (lab.run_dir() / "results.json").exists()
+
+
+def test_an_update_whose_loss_is_a_plain_zero_is_passed_over(lab):
+    plugin = lab.plugin(POISON.replace("SPOILT", "0.0, loss_count=0.0"))
+    lab.run("pretrain_tasks = poison, max_epochs = 5, keep_all_checkpoints = 1", plugin)
+    assert [bool(changed(lab.tensors(step=step - 1), lab.tensors(step=step))) for step in (2, 3, 4)] == [1, 0, 1]
+
+
+def test_a_loss_without_a_gradient_is_an_error_that_names_the_head(lab):
+    with pytest.raises(RunError, match=r"The head of poison gave a loss sum of .* that has no gradient"):
+        lab.run("pretrain_tasks = poison, max_epochs = 5", lab.plugin(POISON.replace("SPOILT", "result[0].item()")))
 
 
 def test_fp16_skips_an_update_that_overflows_and_lowers_its_scale(lab):

@@ -1,48 +1,18 @@
 """One joint run of a declared task of each kind, repeated under other layouts and numbers of replicas."""
 
-import json
-
 import pytest
 
 from tests import support
-
-TASKS = {
-    "moods": "kind = classification, class_weights = balanced",
-    "size": "kind = regression, label = score",
-    "pets": "kind = multilabel",
-    "pick": "kind = multiple_choice, label = position",
-    "words": "kind = tagging, label = tags",
-    "first": "kind = span_classification",
-    "answers": "kind = extractive_qa",
-    "lm": "kind = masked_lm",
-}
-
-
-def record(text, mood):
-    words = text.split()
-    telling = next(word for word in words if word in support.GOOD + support.BAD)
-    return {
-        **{"text": text, "label": mood, "score": len(words), "labels": sorted({"cat", "dog", "the"} & set(words))},
-        **{"choices": ["bad", "good film"], "position": int(mood == "pos"), "spans": [[0, len(words[0])]]},
-        **{"tags": ["B-MOOD" if word == telling else "O" for word in words]},
-        **{"question": "good ?", "answers": [telling] * (mood == "pos")},
-    }
+from tests.tasks.kinds.joint import every_kind
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, tiny_model):
     lab = support.Lab(tmp_path_factory.mktemp("kinds"), tiny_model())
-    rows = [record(*pair) for pair in support.sentences(20, "kinds")]
-    (lab.data / "all.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    inputs = [{key: row[key] for key in ("text", "choices", "spans", "question")} for row in rows[:3]]
-    (lab.data / "new.jsonl").write_text("".join(json.dumps(row) + "\n" for row in inputs))
-    files = "train = all.jsonl, val = 0.25, test = new.jsonl"
-    blocks = [f"tasks.a_{name} {{ {keys}, {files} }}" for name, keys in TASKS.items()]
-    recipe = 'max_length = 10, batch_size = 5, max_epochs = 1, optimizer = sgd, lr = 0.02, write_preds = "val,test"'
+    recipe = [*every_kind(lab), "batch_size = 5, max_epochs = 1, optimizer = sgd, lr = 0.02"]
 
     def start(name, overrides):
-        listed = f"pretrain_tasks = [{', '.join(f'a_{task}' for task in TASKS)}]"
-        return lab, lab.run(*blocks, listed, recipe, f"run_name = {name}, {overrides}")
+        return lab, lab.run(*recipe, f"run_name = {name}, {overrides}")
 
     return start
 

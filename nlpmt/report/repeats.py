@@ -1,0 +1,31 @@
+"""Says whether a run with the settings and the seed of another is identical to it, and if not, why."""
+
+from nlpmt.report.trials import Trial
+from nlpmt.run_files import HASH_SHOWN
+
+
+def describe_repeat(repeat: Trial, counted: Trial, metric: str) -> str:
+    value, other = repeat.metrics.get(metric), counted.metrics[metric]
+    score = "the same" if value == other else f"{value:.6g}, not {other:.6g}" if value is not None else "absent"
+    facts = f"For {repeat.task} it has the settings and the seed of {counted.run.name}; its {metric} is {score}."
+    own, theirs = (str(trial.scored_with.get("weights_sha256", "")) for trial in (repeat, counted))
+    if not (own and theirs):
+        return facts
+    if own == theirs and repeat.metrics == counted.metrics:
+        return f"Identical, with the weights {own[:HASH_SHOWN]}. {facts}"
+    what = (
+        "the same weights score otherwise"
+        if own == theirs
+        else f"weights {own[:HASH_SHOWN]}, not {theirs[:HASH_SHOWN]}"
+    )
+    return f"Not identical: {what}. {_cause(repeat, counted)} {facts}"
+
+
+def _cause(repeat: Trial, counted: Trial) -> str:
+    setups = [trial.run.results["setup"] for trial in (repeat, counted)]
+    own, theirs = (setup.get("arithmetic", {}) for setup in setups)
+    if keys := [key for key in {**own, **theirs} if own.get(key) != theirs.get(key)]:
+        return f"Their arithmetic differs in {', '.join(keys)}."
+    if not all(setup.get("shards") for setup in setups):
+        return "Equal bits need shards."
+    return "With shards they should be; see whether one was begun under other arithmetic."
