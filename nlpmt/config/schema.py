@@ -55,7 +55,8 @@ class DeviceOptions:
     )
     strategy: str = field(default="auto", metadata=aside("`auto`, `single`, `dp`, `ddp`, or a strategy from a plugin."))
     replicas: Literal["auto"] | int = field(
-        default="auto", metadata=aside("Model copies that share each batch; `auto` is one per GPU, or per core.", low=1)
+        default="auto",
+        metadata=aside("Model copies that share each batch; `auto` is one per GPU or core, up to `shards`.", low=1),
     )
     shards: int | None = field(
         default=None,

@@ -44,7 +44,7 @@ class ShardRunner:
         for lane in range(self._lanes):
             self._free_devices.put(setup.devices[lane % len(setup.devices)])
         self._weights = {own: list(own.parameters()) for own in self._copies.values()}
-        self._keys = {weight: key for key, weight in enumerate(self._weights[model])}
+        self._keys: dict[Tensor, int] = {weight: key for key, weight in enumerate(self._weights[model])}
         self._embeddings = [module for module in model.modules() if isinstance(module, nn.Embedding)]
         # Processes must agree on it, whatever their threads.
         least = LARGE_AMONG_THREADS if self._lanes > 1 and self._processes == 1 else LARGE

@@ -137,7 +137,7 @@ class Updater:
         threads = self._threads or 1
         groups = balanced(gradients, threads)
         if self._threads:
-            norms = {}
+            norms: dict[Tensor, Tensor] = {}
             for group, own in zip(groups, in_threads(torch._foreach_norm, groups, threads), strict=True):
                 norms |= dict(zip(group, own, strict=True))
             norm = torch.stack([norms[gradient] for gradient in gradients]).norm()

@@ -190,7 +190,7 @@ def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     now = present()
     lost = broken(listed(), now)
-    LIST.write_text(HEADER + "".join(f"{line}\n" for line in sorted([*now, *lost])), encoding="utf-8")
+    LIST.write_text(HEADER + "".join(f"{line}\n" for line in sorted({*now, *listed()})), encoding="utf-8")
     for line in lost:
         print(f"Still promised, and no longer kept: {line}")
 
