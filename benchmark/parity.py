@@ -158,7 +158,8 @@ def markdown(cells: Sequence[Cell], modes: Sequence[str], hardware: str) -> str:
             return "**failed**"
         against = f"{cell.differing}{f' ({cell.ties} tied)' if cell.ties else ''} · {cell.gap:.0e}"
         parts = [f"{cell.score:.4f}", *[against] * (cell.mode != modes[0] and (cell.gap > 0 or not cell.shards))]
-        parts += [*[cell.hashes["weights"][:HASH_SHOWN]] * bool(cell.shards), f"{cell.examples_per_second:.0f}/s"]
+        parts += [cell.hashes["weights"][:HASH_SHOWN]] if cell.shards else []
+        parts.append(f"{cell.examples_per_second:.0f}/s")
         return f"**{' · '.join(parts)}**" if cell.problems else " · ".join(parts)
 
     rows = [["task", "seed", "metric", "steps", "n", "distinct", *map(escaped, modes)], ["---"] * (6 + len(modes))]

@@ -207,11 +207,10 @@ def _warnings(config: Config, top: Scope, names: TaskNames) -> Iterator[str]:
     phases = [config.pretraining] if config.do_pretrain else []
     if config.do_target_task_training:
         phases += [config.task_options[task].target_training for task in trained_targets(config, names)]
-    most_batches = max((phase.accumulation_steps for phase in phases), default=1)
-    if (shards := config.devices.shards) and most_batches > shards:
+    if (shards := config.devices.shards) and any(phase.accumulation_steps > 1 for phase in phases):
         yield (
-            f"With shards = {shards}, a pass holds 1/{shards} of an update, which is more than batch_size where "
-            f"accumulation_steps = {most_batches}. If memory runs out, raise shards."
+            f"With shards = {shards}, accumulation_steps saves no memory: each GPU, or each CPU thread, holds "
+            f"1/{shards} of an update at a time. To save some, raise shards, or on the CPU lower OMP_NUM_THREADS."
         )
     for phase in phases:
         open_ended = phase.optimizer in SCHEDULED_OPTIMIZERS and not (phase.max_epochs or phase.max_steps)

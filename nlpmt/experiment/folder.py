@@ -104,7 +104,9 @@ class RunFolder:
             log.warning(
                 "This run began in %s and goes on in %s, which rounds differently.", self.record["precision"], precision
             )
-        if changes := differences({**self.record.get("arithmetic", arithmetic), "precision": precision}, arithmetic):
+        if (last := self.record.get("arithmetic", arithmetic)) != arithmetic:
+            self.record.setdefault("earlier_arithmetic", []).append(last)
+        if changes := differences({**last, "precision": precision}, arithmetic):
             log.warning(
                 "This run goes on under other arithmetic (%s), so its bits may not be those of an unbroken run.",
                 changes,

@@ -67,7 +67,7 @@ class Results:
     def write(self, folder: RunFolder, stamp: str) -> dict[str, Any]:
         plan, setup = self.blueprint, self.setup
         parent = plan.parent or (plan.scored if plan.scored.run_dir != plan.own.path else None)
-        results = {
+        results: dict[str, Any] = {
             "format": FORMAT,
             "exp_name": self.config.exp_name,
             "run_name": self.config.run_name,
@@ -92,6 +92,8 @@ class Results:
             "peak_memory_bytes": _peak_memory(setup),
             "files": self.files,
         }
+        if earlier_arithmetic := folder.record.get("earlier_arithmetic"):
+            results["setup"]["earlier_arithmetic"] = earlier_arithmetic
         if self.files and self.config.write_strict_glue_format and all(map(_is_predictions_file, self.files)):
             log.warning("write_strict_glue_format has no effect: no leaderboard takes these tasks.")
         if earlier := folder.stored_results():

@@ -12,7 +12,7 @@ from nlpmt.console import log
 
 def applies(value: Tensor, causal: bool, window: int | None) -> bool:
     in_16_bits_on_a_gpu = value.is_cuda and value.element_size() == 2
-    if value.requires_grad and torch.are_deterministic_algorithms_enabled():
+    if torch.is_grad_enabled() and torch.are_deterministic_algorithms_enabled():
         return False  # its backward pass may use atomic adds
     return in_16_bits_on_a_gpu and works(value.device, value.dtype, value.shape[-1], causal, window)
 

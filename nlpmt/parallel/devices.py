@@ -79,7 +79,9 @@ class Setup:
 
     def __str__(self) -> str:
         where = "the CPU" if self.device_type == "cpu" else ", ".join(self.devices)
-        threads = f", {self.threads} thread{'s' * (self.threads > 1)} each" if self.threads else ""
+        threads = (
+            f", {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.replicas > 1)}" if self.threads else ""
+        )
         replicas = f"{self.replicas} replica{'s' * (self.replicas > 1)}"
         shards = f", {self.shards} shard{'s' * (self.shards > 1)}" if self.shards else ""
         return f"{self.strategy}, {replicas} on {where}{threads}, {self.precision}{shards}"

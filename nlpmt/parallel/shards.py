@@ -25,7 +25,8 @@ from nlpmt.parallel.threads import in_threads
 from nlpmt.parallel.tree import share
 
 # From so many elements on, a weight's gradient is summed during the backward pass. That saves memory, and lets the
-# exchange begin. Among threads it pays only for larger weights. The choice changes no bit.
+# exchange begin. But threads wait for each other at every such weight, so they take the second limit wherever they are
+# few enough to stay within 1 + log2(shards) more gradients. The choice changes no bit.
 LARGE, LARGE_AMONG_THREADS = 1 << 16, 1 << 20
 
 
@@ -46,8 +47,8 @@ class ShardRunner:
         self._weights = {own: list(own.parameters()) for own in self._copies.values()}
         self._keys: dict[Tensor, int] = {weight: key for key, weight in enumerate(self._weights[model])}
         self._embeddings = [module for module in model.modules() if isinstance(module, nn.Embedding)]
-        # Processes must agree on it, whatever their threads.
-        least = LARGE_AMONG_THREADS if self._lanes > 1 and self._processes == 1 else LARGE
+        few_threads = self._lanes == 2 or (self._lanes > 2 and self._shards <= 4)
+        least = LARGE_AMONG_THREADS if few_threads and self._processes == 1 else LARGE  # processes must agree on it
         self._large = {key for weight, key in self._keys.items() if weight.requires_grad and weight.numel() >= least}
         self._running = threading.local()
         self._hooks = [

@@ -28,4 +28,6 @@ def _cause(repeat: Trial, counted: Trial) -> str:
         return f"Their arithmetic differs in {', '.join(keys)}."
     if not all(setup.get("shards") for setup in setups):
         return "Equal bits need shards."
-    return "With shards they should be; see whether one was begun under other arithmetic."
+    if any(setup.get("earlier_arithmetic") for setup in setups):
+        return "One of them was begun under other arithmetic."
+    return "Their shards and arithmetic are equal, so look for a plugin that keeps state."

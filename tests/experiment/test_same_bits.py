@@ -180,7 +180,8 @@ def test_going_on_under_other_arithmetic_warns(lab, monkeypatch):
     assert "other arithmetic" not in lab.log()
     before = arithmetic.processor_name()
     monkeypatch.setattr(arithmetic, "processor_name", lambda: "an abacus")
-    assert lab.run(recipe, "packing = off")["setup"]["arithmetic"]["processor"] == "an abacus"
+    setup = lab.run(recipe, "packing = off")["setup"]
+    assert [own["processor"] for own in (*setup["earlier_arithmetic"], setup["arithmetic"])] == [before, "an abacus"]
     assert f"other arithmetic (processor was {before}, now an abacus; packed was True, now False)" in lab.log()
 
 
@@ -218,6 +219,7 @@ def test_a_model_that_draws_out_of_reach_is_refused_by_name(lab, tiny_model):
         ("numpy.random.rand()", "draws from the random generator"),
         ("random.random()", "draws from the random generator"),
         ("private.random()", "gives another result each time"),
+        ("(setattr(head, 'rows', len(r.outputs['logits'])) or 1)", "sets its attribute rows"),
         ("head.norm(torch.eye(2)).sum()", "changes its buffers"),
     ],
 )

@@ -79,7 +79,7 @@ def test_a_repeated_seed_counts_once(tmp_path):
             "2.14",
             "Not identical: weights bbbbbbbbbbbb, not aaaaaaaaaaaa. Their arithmetic differs in torch.",
         ),
-        ("a", 0.6, 4, "2.13", "Not identical: the same weights score otherwise. With shards they should be"),
+        ("a", 0.6, 4, "2.13", "Not identical: the same weights score otherwise. Their shards and arithmetic are equal"),
     ],
 )
 def test_it_says_whether_a_repeat_is_identical(digit, score, shards, torch, expected, tmp_path):
