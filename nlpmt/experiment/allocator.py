@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 KEPT_BYTES = 1 << 30
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's numbers for them
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # mallopt's numbers for them
 _LARGEST_ON_HEAP = 32 << 20  # where glibc's own threshold ends up
 
 
 @contextmanager
-def freed_memory_kept() -> Iterator[None]:
-    """Does nothing with another C library, or if the user has tuned this one."""
+def freed_memory_kept(one_heap: bool = False) -> Iterator[None]:
+    """Does nothing with another C library, or if the user has tuned this one.
+
+    With `one_heap`, new threads reuse what others have freed, and do not each keep their own. glibc cannot undo that.
+    """
     tuned = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
     if tuned or not KEPT_BYTES or platform.libc_ver()[0] != "glibc":
         yield
@@ -21,6 +24,8 @@ def freed_memory_kept() -> Iterator[None]:
     libc = ctypes.CDLL(None)
     libc.mallopt(_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
     libc.mallopt(_TRIM_THRESHOLD, KEPT_BYTES)
+    if one_heap:
+        libc.mallopt(_ARENA_MAX, 1)
     try:
         yield
     finally:

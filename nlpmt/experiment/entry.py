@@ -32,7 +32,7 @@ def run(config_files: Files = (), overrides: Overrides = None) -> dict[str, Any]
         return launch(setup, "nlpmt.experiment.worker", [files, texts])
     with ExitStack() as stack:
         strategy = stack.enter_context(STRATEGIES[setup.strategy](setup))
-        stack.enter_context(freed_memory_kept())
+        stack.enter_context(freed_memory_kept(one_heap=bool(setup.shards)))
         folder = RunFolder(config)
         stack.callback(folder.close)
         config = folder.config = strategy.on_main(folder.claim)

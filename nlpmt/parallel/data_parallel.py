@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, cut, gather, model_inputs, on_host, size
 from nlpmt.parallel.strategy import Strategy, register_strategy
-from nlpmt.parallel.threads import set_torch_threads
+from nlpmt.parallel.threads import set_torch_threads, without_autocast_cache
 
 
 class ExampleParallel(nn.DataParallel):
@@ -48,7 +48,7 @@ class ThreadParallel(ExampleParallel):
         def run(index: int) -> None:
             try:
                 set_torch_threads(self.threads)
-                with torch.set_grad_enabled(with_gradients):
+                with torch.set_grad_enabled(with_gradients), without_autocast_cache():
                     results[index] = replicas[index](*inputs[index])
             except BaseException as error:
                 results[index] = error

@@ -21,7 +21,7 @@ from nlpmt.batch import Batch, HeadOutput, cut_by_length, detached, gather, mode
 from nlpmt.parallel.devices import Setup
 from nlpmt.parallel.exchange import from_every_process
 from nlpmt.parallel.gradients import GradientSums
-from nlpmt.parallel.threads import in_threads
+from nlpmt.parallel.threads import in_threads, without_autocast_cache
 from nlpmt.parallel.tree import share
 
 # From so many elements on, a weight's gradient is summed during the backward pass. That saves memory, and lets the
@@ -119,7 +119,7 @@ class ShardRunner:
         self, run: Callable[[nn.Module, Batch, int], HeadOutput], batch: Batch, cut: Sequence[np.ndarray]
     ) -> list[HeadOutput]:
         def on_a_free_device(number: int) -> HeadOutput:
-            with self._free_device() as (device, model), _without_autocast_cache():
+            with self._free_device() as (device, model), without_autocast_cache():
                 return run(model, model_inputs(take(batch, cut[number]), device), number)
 
         self._refresh_copies()
@@ -148,14 +148,3 @@ class ShardRunner:
         """The losses are added in the order of the shards, and the outputs put back in that of the batch."""
         whole = gather(list(chain(*from_every_process(results))) if self._processes > 1 else results)
         return whole._replace(outputs=take(whole.outputs, np.argsort(np.concatenate(cut))))
-
-
-@contextmanager
-def _without_autocast_cache() -> Iterator[None]:
-    """Threads may share that cache, and a weight that is used twice rounds otherwise if its cast is found there."""
-    before = torch.is_autocast_cache_enabled()
-    torch.set_autocast_cache_enabled(False)
-    try:
-        yield
-    finally:
-        torch.set_autocast_cache_enabled(before)

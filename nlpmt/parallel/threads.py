@@ -32,6 +32,17 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextmanager
+def without_autocast_cache() -> Iterator[None]:
+    """Threads share that cache. Uses of one cast add their gradients in 16 bits, so the rounding would follow a race."""
+    before = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(before)
+
+
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     """Kept, since the matrix libraries set up buffers for each new thread."""

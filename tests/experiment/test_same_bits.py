@@ -100,7 +100,13 @@ def test_without_shards_the_same_comparison_fails(joint):
     assert run("plain", plain)["scored_with"] != run("plain-split", plain, SPLIT)["scored_with"]
 
 
-def test_nor_does_stopping_anywhere_and_resuming_in_another_way(joint, monkeypatch):
+def test_without_shards_dp_at_least_repeats_itself_in_16_bits(joint):
+    _, run = joint
+    plain = "shards = none, precision = bf16, strategy = dp, replicas = 3"
+    assert run("once", plain) == run("twice", plain)
+
+
+def test_stopping_anywhere_and_resuming_in_another_way_changes_no_bit(joint, monkeypatch):
     _, run = joint
     expected, step, validate, stops = (
         run("precisionfp16", "precision = fp16"),
