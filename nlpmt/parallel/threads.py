@@ -34,7 +34,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def without_autocast_cache() -> Iterator[None]:
-    """Threads share that cache. Uses of one cast add their gradients in 16 bits, so the rounding would follow a race."""
+    """Threads share that cache. Uses of one cast add their gradients in 16 bits, so rounding would follow a race."""
     before = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:

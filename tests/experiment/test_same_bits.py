@@ -103,6 +103,7 @@ def test_without_shards_the_same_comparison_fails(joint):
 def test_without_shards_dp_at_least_repeats_itself_in_16_bits(joint):
     _, run = joint
     plain = "shards = none, precision = bf16, strategy = dp, replicas = 3"
+    run("plain-dp", plain)  # in a new process, autograd's counters put the first steps' sums in another order
     assert run("once", plain) == run("twice", plain)
 
 
