@@ -11,7 +11,7 @@ from nlpmt.report.terms import terms_of
 from tests import support
 from tests.report.folders import report
 from tests.tasks.benchmarks.samples import write_samples
-from tests.tasks.kinds.test_every_kind_in_a_run import TASKS, record
+from tests.tasks.kinds.joint import TASKS, record
 
 
 def test_every_kinds_scores_are_recomputed_from_its_predictions(lab):
