@@ -14,7 +14,7 @@ import torch
 
 import nlpmt
 from nlpmt.parallel import Machine
-from nlpmt.parallel.devices import processor_name
+from nlpmt.processor import processor_name
 
 MAIN = Path(__file__).resolve().parents[1] / "main.py"
 

@@ -107,9 +107,15 @@ def _run_by_length(stretch: Batch, strategy: Strategy, task: Task, advance: Call
 
 def _peek(task: Task) -> dict[str, float] | None:
     """The scores as they stand, of a task that keeps them in its own way."""
-    with suppress(Exception):  # with nothing seen, such code may well divide by zero
-        if type(task).get_metrics is not Task.get_metrics:
-            return {name: float(value) for name, value in task.get_metrics().items() if name != "loss"}
+    if type(task).get_metrics is Task.get_metrics or (scores := current_metrics(task)) is None:
+        return None
+    return {name: value for name, value in scores.items() if name != "loss"}
+
+
+def current_metrics(task: Task) -> dict[str, float] | None:
+    """The task's scores, without a reset; None if it cannot give them yet."""
+    with suppress(Exception):  # with little or nothing seen, a plugin's code may well divide by zero
+        return {name: float(value) for name, value in task.get_metrics().items()}
     return None
 
 

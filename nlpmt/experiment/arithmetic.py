@@ -12,7 +12,7 @@ import torch
 from nlpmt.model.encoder import Encoder
 from nlpmt.parallel import Setup
 from nlpmt.parallel.determinism import CUBLAS_WORKSPACE
-from nlpmt.parallel.devices import cpuinfo, processor_name
+from nlpmt.processor import cpuinfo, processor_name
 from nlpmt.version import __version__
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scikit-learn", "scipy")

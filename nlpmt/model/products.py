@@ -5,11 +5,12 @@ The choice follows the processor's make, never a timing, so that one machine alw
 
 import os
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from nlpmt.processor import cpuinfo
 
 FEWEST_ROWS = 64  # below that, making a kernel for the shape costs more than it saves
 _KEPT_KERNELS = 12  # those of one step
@@ -18,13 +19,11 @@ _KEPT_KERNELS = 12  # those of one step
 @cache
 def onednn_is_faster() -> bool:
     """MKL leaves the AVX-512 of AMD's processors unused."""
-    about = Path("/proc/cpuinfo")
     return (
         torch.backends.mkl.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        and about.exists()
-        and "AuthenticAMD" in about.read_text(encoding="utf-8")
+        and "AuthenticAMD" in cpuinfo()
     )
 
 

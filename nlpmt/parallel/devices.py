@@ -1,11 +1,8 @@
 """Every decision about devices, in one pure function."""
 
 import os
-import platform
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -33,17 +30,6 @@ class Machine:
         gpus = torch.cuda.device_count()
         bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in range(gpus))
         return cls(_usable_cores(), gpus, bf16, dict(os.environ))
-
-
-def cpuinfo() -> str:
-    """What Linux says of the processor; elsewhere, nothing."""
-    path = Path("/proc/cpuinfo")
-    return path.read_text(encoding="utf-8") if path.exists() else ""
-
-
-def processor_name() -> str:
-    name = re.search(r"model name\s*: (.*)", cpuinfo())
-    return name[1] if name else platform.machine()
 
 
 def _usable_cores() -> int:

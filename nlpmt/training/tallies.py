@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from nlpmt.batch import Batch, HeadOutput, size
-from nlpmt.evaluation import Score, read_metrics
+from nlpmt.evaluation import Score, current_metrics, read_metrics
 from nlpmt.tasks.base import Task, tally_of
 
 _CONTAINERS = {kind.__name__: kind for kind in (tuple, set, frozenset, dict)}
@@ -56,8 +56,9 @@ class Tallies:
         running = {}
         for name, totals in self._totals.items():
             with suppress(TypeError):  # a plugin's tally may hold any object
-                tally = {column: _to_json(values) for column, values in tally_of(self._tasks[name]).items()}
-                running[name] = {"totals": asdict(totals), "tally": tally, "metrics": _metrics(self._tasks[name])}
+                task = self._tasks[name]
+                tally = {column: _to_json(values) for column, values in tally_of(task).items()}
+                running[name] = {"totals": asdict(totals), "tally": tally, "metrics": current_metrics(task)}
         return {"running": running, "closed": {name: asdict(score) for name, score in self._closed.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -66,16 +67,10 @@ class Tallies:
         for name, saved in state["running"].items() if self._scores else ():
             tally = tally_of(self._tasks[name])
             tally.update({column: _from_json(values) for column, values in saved["tally"].items()})
-            if saved["metrics"] is not None and _metrics(self._tasks[name]) == saved["metrics"]:
+            if saved["metrics"] is not None and current_metrics(self._tasks[name]) == saved["metrics"]:
                 self._totals[name] = _Totals(**saved["totals"])
             else:
                 tally.clear()
-
-
-def _metrics(task: Task) -> dict[str, float] | None:
-    with suppress(Exception):  # on so few examples, a plugin's code may well divide by zero
-        return {name: float(value) for name, value in task.get_metrics().items()}
-    return None
 
 
 def _to_json(value: Any) -> Any:
