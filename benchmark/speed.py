@@ -23,7 +23,7 @@ from benchmark import workload
 from benchmark.common import exit_status, markdown_table, publish
 from benchmark.turns import Command
 from benchmark.workload import Side, Timing, Workload
-from nlpmt.model import products
+from nlpmt.kernels import onednn_linear
 
 PEERS = {"padded": "Trainer, padded", "dynamic": "Trainer, dynamic padding", "grouped": "Trainer, grouped by length"}
 OURS = "nlpmt"
@@ -41,8 +41,8 @@ def product_rate(cuda: int, precision: str) -> float:
     size, device = (2048, "cpu") if cuda < 0 else (8192, f"cuda:{cuda}")
     matrix = torch.randn(size, size, device=device).to(dtype)
     ways: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm]
-    if matrix.is_cpu and dtype == torch.float32 and products.onednn_is_faster():
-        ways.append(products.product)
+    if matrix.is_cpu and dtype == torch.float32 and onednn_linear.onednn_is_faster():
+        ways.append(onednn_linear.product)
     seconds = []
     for multiply in ways * 8:
         started = time.perf_counter()
@@ -54,8 +54,10 @@ def product_rate(cuda: int, precision: str) -> float:
 def needed_operations(lengths: Sequence[int], layers: int, width: int, heads: int, inner: int) -> float:
     """Of the forward pass's matrix products, for the mean example. The last layer serves the first token alone."""
     matrices = 4 * width**2 + 2 * width * inner
-    products = sum((layers - 1) * n * (matrices + 2 * n * width) + matrices + 2 * n * heads * width for n in lengths)
-    return 2 * products / len(lengths)
+    onednn_linear = sum(
+        (layers - 1) * n * (matrices + 2 * n * width) + matrices + 2 * n * heads * width for n in lengths
+    )
+    return 2 * onednn_linear / len(lengths)
 
 
 def needed_for(work: Workload) -> dict[str, float]:
@@ -100,7 +102,7 @@ def tables(
         f"need. Medians of {len(timings[OURS][tasks[0]])} passes, between which a training ratio moved by at most "
         f"{spread:.0%}."
     )
-    if products.onednn_is_faster():
+    if onednn_linear.onednn_is_faster():
         legend += " In fp32 on this processor nlpmt multiplies with oneDNN, and Trainer with MKL, which is slower here."
     return [*parts, markdown_table(["Peak memory, GB", *tasks], peaks), legend]
 

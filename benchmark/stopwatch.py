@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from benchmark.turns import Clock
-from nlpmt.experiment import phases
+from nlpmt.runs import phases
 from nlpmt.training.trainer import Trainer
 
 _clock, _step, _evaluate = Clock(), Trainer._step, phases.evaluate

@@ -5,10 +5,10 @@ from functools import partial
 
 import torch
 
-from nlpmt import evaluation
-from nlpmt.experiment import allocator
-from nlpmt.model import attention, last_layer, layout, products
-from nlpmt.training import optimizers, tables
+from nlpmt.kernels import onednn_linear, sparse_embedding_grads
+from nlpmt.model import attention, last_layer, layout
+from nlpmt.runs import allocator
+from nlpmt.training import evaluation, optimizers
 
 match os.environ["SWITCH_OFF"]:
     case "last layer":
@@ -16,9 +16,9 @@ match os.environ["SWITCH_OFF"]:
     case "length groups":
         layout.GROUP_COST = layout.GPU_GROUP_COST = attention.TOKENS_PER_RUN = 10**12
     case "choice of library":
-        products.FEWEST_ROWS = 10**12
+        onednn_linear.FEWEST_ROWS = 10**12
     case "sparse embedding gradient":
-        tables.LARGE = 10**12
+        sparse_embedding_grads.LARGE = 10**12
     case "fused optimizer":
         optimizers._CLASSES["adamw"] = partial(torch.optim.AdamW, fused=False)
     case "sorted evaluation":

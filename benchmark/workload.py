@@ -21,8 +21,8 @@ from benchmark.turns import Command, in_turns
 from nlpmt import Example
 from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError
-from nlpmt.experiment.entry import load_config
 from nlpmt.model.backbone import Backbone
+from nlpmt.runs.entry import load_config
 from nlpmt.tasks.catalogue import create_tasks
 
 RANDOM_BERT = "random-bert-base"

@@ -5,24 +5,24 @@ from nlpmt.data.example import Example, Features
 from nlpmt.data.readers import Dialect, Record, read_records
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import Interrupted, RunError, UserError
-from nlpmt.experiment.entry import run
 from nlpmt.inference.trained import TrainedRun, load
+from nlpmt.kinds.classification import ClassificationTask
+from nlpmt.kinds.extractive_qa import ExtractiveQATask
+from nlpmt.kinds.masked_lm import MaskedLMTask
+from nlpmt.kinds.multilabel import MultilabelTask
+from nlpmt.kinds.multiple_choice import MultipleChoiceTask
+from nlpmt.kinds.regression import RegressionTask
+from nlpmt.kinds.span_classification import SpanClassificationTask
+from nlpmt.kinds.tagging import TaggingTask
 from nlpmt.metrics import Metric
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.model.randomness import Dropout
 from nlpmt.parallel import DataParallelStrategy, DistributedStrategy, Strategy, register_strategy
+from nlpmt.runs.entry import run
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.files import Columns, DataFile
-from nlpmt.tasks.kinds.classification import ClassificationTask
-from nlpmt.tasks.kinds.extractive_qa import ExtractiveQATask
-from nlpmt.tasks.kinds.masked_lm import MaskedLMTask
-from nlpmt.tasks.kinds.multilabel import MultilabelTask
-from nlpmt.tasks.kinds.multiple_choice import MultipleChoiceTask
-from nlpmt.tasks.kinds.regression import RegressionTask
-from nlpmt.tasks.kinds.span_classification import SpanClassificationTask
-from nlpmt.tasks.kinds.tagging import TaggingTask
 from nlpmt.tasks.registry import register_task
 
 __all__ = [

@@ -16,15 +16,15 @@ from nlpmt.config import EncoderOptions, TrainOptions
 from nlpmt.data.dataset import Dataset, write_dataset
 from nlpmt.data.example import Example
 from nlpmt.errors import RunError
-from nlpmt.evaluation import Score, evaluate
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import MultiTaskModel, Pass
+from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import seeded
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.preparation import TaskData
+from nlpmt.training.evaluation import Score, evaluate
 from nlpmt.training.update import PartInputs, Updater
 
 __all__ = ["check_task"]
@@ -97,12 +97,14 @@ class _Bench:
             self.task.options = options
 
     def check_replicas(self) -> None:
-        self.task.update_metrics(self.strategy(1).evaluate(self.batch, Pass(self.task.head_name)).outputs, self.batch)
+        self.task.update_metrics(
+            self.strategy(1).evaluate(self.batch, ForwardSpec(self.task.head_name)).outputs, self.batch
+        )
         before, seen = self.task.get_metrics(), []
         self.model.train()
         for replicas in (1, 3):
             updater = Updater(self.model, self.strategy(replicas), TrainOptions())
-            [result] = updater.accumulate([self.batch], Pass(self.task.head_name, key=1))
+            [result] = updater.accumulate([self.batch], ForwardSpec(self.task.head_name, key=1))
             gradients = {name: p.grad for name, p in self.model.named_parameters() if p.grad is not None}
             outputs = {name: out.values if isinstance(out, Ragged) else out for name, out in result.outputs.items()}
             seen.append({f"the output {name}": out for name, out in outputs.items()} | gradients)
@@ -124,7 +126,7 @@ class _Bench:
         first = last = self.score()
         for step in range(1, max_steps + 1):
             self.model.eval()  # no dropout, and the key of evaluation: the very batch that is scored is learnt
-            updater([PartInputs([self.batch], Pass(self.task.head_name))], min(1.0, step / _STEPS_BETWEEN_LOOKS))
+            updater([PartInputs([self.batch], ForwardSpec(self.task.head_name))], min(1.0, step / _STEPS_BETWEEN_LOOKS))
             if step % _STEPS_BETWEEN_LOOKS == 0:
                 last = self.score()
                 if last.metrics["loss"] <= _OVERFITTED * first.metrics["loss"] and self.shows_it(first, last):

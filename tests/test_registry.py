@@ -4,8 +4,8 @@ import pytest
 
 import nlpmt
 from nlpmt import UserError
-from nlpmt.experiment.entry import load_config
 from nlpmt.registry import load_plugins
+from nlpmt.runs.entry import load_config
 from nlpmt.tasks.registry import TASKS
 from nlpmt.testing import check_task
 from tests import support

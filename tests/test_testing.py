@@ -7,7 +7,7 @@ from nlpmt import ClassificationTask, Example
 from nlpmt.tasks.catalogue import task_classes
 from nlpmt.testing import check_task
 from tests import support
-from tests.tasks.benchmarks import reading_samples, samples
+from tests.benchmarks import reading_samples, samples
 
 BUILT_IN = sorted(name for name, cls in task_classes({}).items() if cls.__module__.startswith("nlpmt."))
 ONE_OF_EACH_FAMILY = ["cola", "sts-b", "copa", "winograd-coreference", "multirc", "record", "qamr", "ccg"]

@@ -32,8 +32,8 @@ def main(arguments: Sequence[str]) -> None:
         if getattr(options, flag):
             print(f"--{flag} is accepted for jiant's scripts, and does nothing.")
 
-    from nlpmt.experiment.dry_run import dry_run
-    from nlpmt.experiment.entry import load_config, run, setup_for
+    from nlpmt.runs.dry_run import dry_run
+    from nlpmt.runs.entry import load_config, run, setup_for
 
     if options.dry_run:
         config = load_config(options.config, options.overrides)

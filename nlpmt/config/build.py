@@ -7,6 +7,7 @@ from typing import Any
 
 from nlpmt.config import keys
 from nlpmt.config.checks import check_config, trained_targets
+from nlpmt.config.hocon.statements import absolute
 from nlpmt.config.identity import default_run_name
 from nlpmt.config.layers import Layers, default_folders
 from nlpmt.config.names import TaskNames
@@ -21,7 +22,6 @@ from nlpmt.config.schema import (
     TrainOptions,
 )
 from nlpmt.config.settings import Scope, Settings, read_settings
-from nlpmt.config.statements import absolute
 
 MAX_NAME_BYTES = 255
 

@@ -5,13 +5,13 @@ from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
 from nlpmt.config.schema import (
-    About,
     Config,
     Declaration,
     DeviceOptions,
     EncoderOptions,
     HeadOptions,
     InputOptions,
+    KeyInfo,
     TaskOptions,
     TrainOptions,
 )
@@ -24,7 +24,7 @@ class Key:
     name: str
     type: Any
     default: Any
-    about: About
+    about: KeyInfo
 
 
 def keys_of(options: type) -> dict[str, Key]:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from nlpmt.config import keys
-from nlpmt.config.nodes import Block, KeyPath, Node, Text, is_none, is_null, listed, show
-from nlpmt.config.resolve import referenced, resolve
+from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Text, is_none, is_null, listed, show
+from nlpmt.config.hocon.resolve import referenced, resolve
+from nlpmt.config.hocon.statements import BUNDLED, Statement, absolute, parse_file, parse_overrides
 from nlpmt.config.schema import Declaration
-from nlpmt.config.statements import BUNDLED, Statement, absolute, parse_file, parse_overrides
 from nlpmt.config.values import convert_exactly
 from nlpmt.errors import ConfigError, suggest
 

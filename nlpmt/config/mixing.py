@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from nlpmt.config.scanner import NUMBER
+from nlpmt.config.hocon.scanner import NUMBER
 from nlpmt.errors import ConfigError, suggest
 
 # Keeps a task drawable once all the tasks that dwarf it have finished their epochs.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from nlpmt.config.nodes import Origin
+from nlpmt.config.hocon.nodes import Origin
 from nlpmt.errors import suggest
 
 

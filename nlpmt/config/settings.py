@@ -5,9 +5,9 @@ from types import NoneType
 from typing import Any
 
 from nlpmt.config import keys
+from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Origin, Text, is_none, is_null, show
 from nlpmt.config.layers import Layers, declared_blocks, jiant_defaults
 from nlpmt.config.names import TaskNames
-from nlpmt.config.nodes import Block, KeyPath, Node, Origin, Text, is_none, is_null, show
 from nlpmt.config.values import SWITCHES, alternatives, convert
 from nlpmt.errors import ConfigError, suggest
 

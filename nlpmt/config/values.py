@@ -9,11 +9,11 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from nlpmt.config.hocon.nodes import Block, Items, Node, Text, is_none, listed, show
+from nlpmt.config.hocon.scanner import NUMBER
+from nlpmt.config.hocon.statements import absolute
 from nlpmt.config.keys import Key, keys_of
-from nlpmt.config.nodes import Block, Items, Node, Text, is_none, listed, show
-from nlpmt.config.scanner import NUMBER
-from nlpmt.config.schema import About, LoraOptions, Split
-from nlpmt.config.statements import absolute
+from nlpmt.config.schema import KeyInfo, LoraOptions, Split
 from nlpmt.errors import suggest
 
 SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
@@ -28,7 +28,7 @@ def _choices(hint: Any) -> list[str]:
     return [word for member in alternatives(hint) if get_origin(member) is Literal for word in get_args(member)]
 
 
-def describe(hint: Any, about: About) -> str:
+def describe(hint: Any, about: KeyInfo) -> str:
     """The values that a key takes, in words."""
     limits = {"at least": about.low, "above": about.above, "at most": about.high, "below": about.below}
     bounds = " and ".join(f"{word} {limit}" for word, limit in limits.items() if limit is not None)
@@ -57,7 +57,7 @@ def convert(node: Node, key: Key, label: str) -> Any:
     return convert_exactly(node, key.type, key.about, label)
 
 
-def convert_exactly(node: Node, hint: Any, about: About, label: str) -> Any:
+def convert_exactly(node: Node, hint: Any, about: KeyInfo, label: str) -> Any:
     """Like `convert`, but `none` is an ordinary word, as it must be for a label or a column."""
     members = alternatives(hint)
     containers = {get_origin(member): get_args(member) for member in members}
@@ -86,7 +86,7 @@ def _is_list(node: Node, members: tuple[Any, ...], has_choices: bool) -> bool:
     return "," in node.text or (str not in members and (not has_choices or bool(NUMBER.fullmatch(node.text))))
 
 
-def _scalar(node: Text, members: tuple[Any, ...], about: About) -> tuple[bool, Any]:
+def _scalar(node: Text, members: tuple[Any, ...], about: KeyInfo) -> tuple[bool, Any]:
     if bool in members:
         return node.text.lower() in SWITCHES, SWITCHES.get(node.text.lower())
     if Path in members:
@@ -106,7 +106,7 @@ def _scalar(node: Text, members: tuple[Any, ...], about: About) -> tuple[bool, A
     return str in members and bool(node.text), node.text
 
 
-def _in_range(number: float, about: About) -> bool:
+def _in_range(number: float, about: KeyInfo) -> bool:
     return (
         math.isfinite(number)
         and (about.low is None or number >= about.low)

@@ -17,10 +17,10 @@ from nlpmt.inference.stored import StoredRun
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.layout import Layout
-from nlpmt.model.multitask import Pass
-from nlpmt.model.randomness import Draws, drawing, seeded
+from nlpmt.model.multitask import ForwardSpec
+from nlpmt.model.randomness import DropoutKeys, seeded, using_keys
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.stock import Inexpressible, StockForm, probe_texts
+from nlpmt.tasks.hf_export import NotExportable, StockForm, probe_texts
 
 TOLERANCE = 1e-4  # of an output, or of 1 if that is more
 _CPU = torch.device("cpu")
@@ -67,7 +67,7 @@ def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, fo
         with seeded(0):
             model = getattr(transformers, form.auto_class).from_config(config, dtype=torch.float32)
     except ValueError as error:
-        raise Inexpressible(f"{form.auto_class} has no model for {config.model_type}") from error
+        raise NotExportable(f"{form.auto_class} has no model for {config.model_type}") from error
     base = model.get_encoder() if backbone.config.is_encoder_decoder else model.base_model
     if head is None and getattr(base, "pooler", None) is not None:
         base.pooler = None  # the run has none to give, and a random one would pass for trained
@@ -78,7 +78,7 @@ def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, fo
     shared = set(encoder.parameters())
     own = [parameter for parameter in (head.parameters() if head else ()) if parameter not in shared]
     if [parameter.shape for parameter in empty] != [parameter.shape for parameter in own]:
-        raise Inexpressible(f"its layers are not those of {type(model).__name__}")
+        raise NotExportable(f"its layers are not those of {type(model).__name__}")
     last_layer = max((number for number, parameter in enumerate(own) if parameter.ndim > 1), default=0)
     with torch.no_grad():
         for number, (target, source) in enumerate(zip(empty, own, strict=True)):
@@ -94,20 +94,20 @@ def largest_gap(run: StoredRun, task: Task, form: StockForm, folder: Path) -> fl
     model = getattr(transformers, form.auto_class).from_pretrained(folder).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     if not form.probes:
-        raise Inexpressible("max_length leaves no room for the texts with which an export is checked")
+        raise NotExportable("max_length leaves no room for the texts with which an export is checked")
     gaps = []
     for example, expected in zip(form.probes, _outputs(run, task, form), strict=True):
         try:
             found = form.ask(model, tokenizer, example)
         except (ValueError, TypeError, IndexError, RuntimeError) as error:
-            raise Inexpressible(f"{type(model).__name__} fails on a probe: {error}") from error
+            raise NotExportable(f"{type(model).__name__} fails on a probe: {error}") from error
         if found.shape != expected.shape:
-            raise Inexpressible(f"{type(model).__name__} gives other shapes than the run on a probe")
+            raise NotExportable(f"{type(model).__name__} gives other shapes than the run on a probe")
         # In a token's vector, or its scores for a whole vocabulary, rounding goes with the largest entry.
         size = expected.abs() if form.per_token is None else expected.abs().amax(-1, keepdim=True)
         gaps.append(((found - expected).abs() / size.clamp(min=1)).max())
     if not (gap := float(torch.stack(gaps).max())) <= TOLERANCE:
-        raise Inexpressible(f"the outputs of {type(model).__name__} are off by {gap:.2g} on a probe")
+        raise NotExportable(f"the outputs of {type(model).__name__} are off by {gap:.2g} on a probe")
     return gap
 
 
@@ -115,11 +115,11 @@ def _outputs(run: StoredRun, task: Task, form: StockForm) -> Iterator[Tensor]:
     model, tokenizer = run.model(task), run.tokenizer(task)
     if form.per_token is None:
         batch = _batch(form, task.encode(form.probes, tokenizer))
-        return iter(model(batch, Pass(task.head_name)).outputs["logits"])
+        return iter(model(batch, ForwardSpec(task.head_name)).outputs["logits"])
     texts = tokenizer.ids([example.text for example in form.probes])
     batch = _batch(form, [Features([tokenizer.join(ids)]) for ids in texts])
     layout = Layout(batch["sequence_lengths"], _CPU, model.encoder.packed, False)
-    with drawing(Draws(0, batch["position"], layout)):
+    with using_keys(DropoutKeys(0, batch["position"], layout)):
         return iter(batch["input_ids"].like(form.per_token(model.encoder(batch, layout)[-1])))
 
 

@@ -15,7 +15,7 @@ from nlpmt.inference.conversion import encoder_form, largest_gap, stock_model
 from nlpmt.inference.stored import StoredRun
 from nlpmt.model.backbone import quiet_transformers
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.stock import Inexpressible, StockForm, stock_form
+from nlpmt.tasks.hf_export import NotExportable, StockForm, stock_form
 from nlpmt.version import __version__
 
 FORMAT = 1
@@ -40,7 +40,7 @@ def export(
     if not encoder_only:
         try:
             return _with_head(run, task, to)
-        except Inexpressible as reason:
+        except NotExportable as reason:
             problem = f"No stock transformers model predicts as {task.name} does: {reason}."
             if name is not None:
                 raise UserError(
@@ -49,7 +49,7 @@ def export(
             log.warning("%s Exporting the encoder alone.", problem)
     try:
         return _write(run, task, None, encoder_form(run.backbone, run.tokenizer(task)), to)
-    except Inexpressible as reason:
+    except NotExportable as reason:
         raise UserError(f"The encoder cannot be exported: {reason}. Nothing was written. Predict with nlpmt.") from None
 
 
@@ -64,17 +64,17 @@ def _any_task(run: StoredRun) -> Task:
 
 def _with_head(run: StoredRun, task: Task, to: Path) -> dict[str, Any]:
     if (mode := run.config.encoder.transformers_output_mode) not in ("none", "top"):
-        raise Inexpressible(f"a stock head reads the top layer, and the run has transformers_output_mode = {mode}")
+        raise NotExportable(f"a stock head reads the top layer, and the run has transformers_output_mode = {mode}")
     head = run.model(task).branch(task.head_name).head
     form = stock_form(task, head, run.tokenizer(task))
     try:
         return _write(run, task, head, form, to)
-    except Inexpressible as reason:
+    except NotExportable as reason:
         options = run.task(task.head_name).options.head
         chosen = {key: getattr(options, key) for key in ("classifier", "pool_type")}
         chosen["transformers_max_layer"] = run.config.encoder.transformers_max_layer
         causes = ", ".join(f"{key} = {value}" for key, value in chosen.items() if value not in ("auto", None))
-        raise Inexpressible(f"{reason} (it was trained with {causes})" if causes else str(reason)) from None
+        raise NotExportable(f"{reason} (it was trained with {causes})" if causes else str(reason)) from None
 
 
 def _write(run: StoredRun, task: Task, head: nn.Module | None, form: StockForm, to: Path) -> dict[str, Any]:

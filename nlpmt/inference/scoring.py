@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nlpmt import evaluation
 from nlpmt.data.dataset import Dataset
 from nlpmt.data.example import Example
 from nlpmt.errors import DataError
@@ -15,6 +14,7 @@ from nlpmt.inference.stored import StoredRun
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.inputs.fields import Fields
 from nlpmt.tasks.preparation import tokenise
+from nlpmt.training import evaluation
 
 Warn = Callable[[str], None]
 

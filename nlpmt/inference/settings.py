@@ -7,8 +7,8 @@ from typing import Any
 from nlpmt import run_files
 from nlpmt.config import Config, build_config, defining_settings, read_layers, stored_value
 from nlpmt.errors import ConfigError, UserError
-from nlpmt.experiment.folder import shown
 from nlpmt.registry import load_plugins
+from nlpmt.runs.folder import shown
 from nlpmt.tasks.catalogue import task_names
 
 # The devices are those of this machine, and the checks that concern training alone are waived.

@@ -8,15 +8,15 @@ from pathlib import Path
 from nlpmt.console import log
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import ConfigError, UserError, suggest
-from nlpmt.experiment.descriptions import check_head
-from nlpmt.experiment.folder import phase_stores
-from nlpmt.experiment.sources import Source
 from nlpmt.inference.restore import Restorer, StoredBackbone
 from nlpmt.inference.settings import read_config, read_record
 from nlpmt.model.multitask import MultiTaskModel
 from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import ENCODER, PRETRAIN, RECORD
+from nlpmt.runs.checkpoint_metadata import check_head
+from nlpmt.runs.folder import phase_stores
+from nlpmt.runs.sources import CheckpointSource
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.catalogue import create_tasks
 from nlpmt.tasks.preparation import adopt
@@ -27,7 +27,7 @@ from nlpmt.training.checkpoints import Checkpoint
 class StoredRun:
     def __init__(self, path: str | Path, overrides: Sequence[str] = ()) -> None:
         """`path` is a run folder, or one of the phases or checkpoints in it."""
-        given = Source("RUN", Path(path).expanduser().resolve())
+        given = CheckpointSource("RUN", Path(path).expanduser().resolve())
         if not given.path.is_dir() or given.run_dir is None:
             inside = sorted(str(found.parent) for found in given.path.glob(f"*/{RECORD}"))
             hint = f"Did you mean {inside[0]}?" if inside else "Name the folder that holds run.json and checkpoints."
@@ -43,18 +43,18 @@ class StoredRun:
         self._checkpoints: dict[str, Checkpoint] = {}
         self._models: dict[str, MultiTaskModel] = {}
 
-    def _scored(self) -> Source:
+    def _scored(self) -> CheckpointSource:
         """Where the run's own evaluation takes its weights from."""
         if named := self.config.load_eval_checkpoint:
             path, then = Path(named), self.config.run_dir
             moved = self.folder / path.relative_to(then) if path.is_relative_to(then) else path
-            return Source.named("load_eval_checkpoint", str(moved))
+            return CheckpointSource.named("load_eval_checkpoint", str(moved))
         if self._record.get("checkpoints_deleted"):
             raise UserError(
                 f"The checkpoints of {self.folder} were deleted when it finished. Train it again under another "
                 "run_name, with delete_checkpoints_when_done = 0."
             )
-        return Source("RUN", self.folder)
+        return CheckpointSource("RUN", self.folder)
 
     @cached_property
     def backbone(self) -> StoredBackbone:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nlpmt.model import varlen
+from nlpmt.kernels import varlen
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import current_draws, keyed_dropout
+from nlpmt.model.randomness import current_keys, keyed_dropout
 from nlpmt.model.regrouping import Regrouping
 
 NAME = "nlpmt"
@@ -31,17 +31,17 @@ def attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """`[rows, heads, positions, width]` in and `[rows, positions, heads, width]` out, as transformers expects."""
-    draws = current_draws()
-    assert draws is not None, "the encoder runs inside a pass"
+    dropout_keys = current_keys()
+    assert dropout_keys is not None, "the encoder runs inside a pass"
     if attention_mask is not None or any(options.get(name) is not None for name in _UNSUPPORTED):
         raise NotImplementedError("its attention takes a bias or a cap")
-    layout, heads = draws.layout, query.shape[1]
+    layout, heads = dropout_keys.layout, query.shape[1]
     if key.shape[1] != heads:
         key, value = (shared.repeat_interleave(heads // shared.shape[1], dim=1) for shared in (key, value))
     causal = bool(getattr(module, "is_causal", False) if options.get("is_causal") is None else options["is_causal"])
     window = options.get("sliding_window")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    place = draws.next_place("attention")
+    place = dropout_keys.next_place("attention")
 
     def fused(lengths: tuple[int, ...], q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         sees_all = not causal and window is None and min(lengths) == max(lengths)
@@ -50,11 +50,14 @@ def attend(
 
     def within(group: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         lengths = tuple(layout.lengths[layout.groups[group]].tolist())
-        if dropout == 0 or not draws.keyed:
+        if dropout == 0 or not dropout_keys.keyed:
             return fused(lengths, q, k, v)
         bias = _shared(layout, _bias, lengths, causal, window, q.dtype)
         weights = torch.add(bias, q @ k.transpose(-1, -2), alpha=scale).softmax(-1)
-        return keyed_dropout(weights, draws.attention_rows(group, heads, q.shape[2]), place, dropout).to(v.dtype) @ v
+        return (
+            keyed_dropout(weights, dropout_keys.attention_rows(group, heads, q.shape[2]), place, dropout).to(v.dtype)
+            @ v
+        )
 
     if not layout.packed:
         return within(0, query, key, value).transpose(1, 2).contiguous(), None

@@ -13,10 +13,11 @@ from torch.utils.checkpoint import checkpoint
 
 from nlpmt.batch import Batch, Ragged
 from nlpmt.errors import ConfigError
-from nlpmt.model import attention, last_layer, lora, products
+from nlpmt.kernels import onednn_linear
+from nlpmt.model import attention, last_layer, lora
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import Draws, Dropout, current_draws, drawing, generator_state, key_dropout, seeded
+from nlpmt.model.randomness import Dropout, DropoutKeys, current_keys, generator_state, key_dropout, seeded, using_keys
 
 PROBE_TOLERANCE = 1e-3  # of the output's spread; a leak between sequences is hundreds of times that
 
@@ -45,7 +46,7 @@ class Encoder(nn.Module):
             lora.add_adapters(self.model, layers, self.options.lora, seed)
         key_dropout(self.model, "encoder")
         if precision == "fp32":
-            products.speed_up(layers)
+            onednn_linear.speed_up(layers)
         self.eval()
         probe = _probe_batch(backbone, longest)
         self._choose_layout(probe, backbone.name)
@@ -97,7 +98,7 @@ class Encoder(nn.Module):
 
     def _probe(self, batch: Batch, packed: bool, firsts_only: bool = False) -> Tensor:
         layout = Layout(batch["sequence_lengths"], torch.device("cpu"), packed, firsts_only)
-        with torch.no_grad(), drawing(Draws(0, batch["position"], layout)):
+        with torch.no_grad(), using_keys(DropoutKeys(0, batch["position"], layout)):
             return self._layers_of(batch, layout)[-1]
 
     def _choose_layout(self, probe: Batch, name: str) -> None:
@@ -219,14 +220,14 @@ def _compile(layers: nn.ModuleList) -> None:
 
 def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
     def run(layer: nn.Module, *arguments: Any, **options: Any) -> Any:
-        draws = current_draws()
-        if draws is None or not (layer.training and torch.is_grad_enabled()):
+        dropout_keys = current_keys()
+        if dropout_keys is None or not (layer.training and torch.is_grad_enabled()):
             return forward(layer, *arguments, **options)
         # The backward pass reruns the layer later, perhaps on another thread, from the keys as they stand now.
-        saved, first = draws.fork(), [draws]
+        saved, first = dropout_keys.fork(), [dropout_keys]
 
         def with_keys(*inputs: Any) -> Any:
-            with drawing(first.pop() if first else saved.fork()):
+            with using_keys(first.pop() if first else saved.fork()):
                 return forward(layer, *inputs, **options)
 
         return checkpoint(with_keys, *arguments, use_reentrant=False)

@@ -4,7 +4,7 @@ from torch import nn
 
 from nlpmt.batch import Batch, HeadOutput
 from nlpmt.model.encoded import Encoded
-from nlpmt.model.randomness import Draws
+from nlpmt.model.randomness import DropoutKeys
 
 
 class Head(nn.Module):
@@ -21,7 +21,7 @@ class Head(nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} needs a forward(encoded, batch) method")
 
-    def prepare(self, batch: Batch, draws: Draws) -> Batch:
+    def prepare(self, batch: Batch, draws: DropoutKeys) -> Batch:
         """Return the batch that the encoder and `forward` get. A head may hide tokens here, but keeps their number."""
         return batch
 

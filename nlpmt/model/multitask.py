@@ -15,13 +15,13 @@ from nlpmt.model.encoded import Encoded
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.head import Head
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import Draws, drawing, key_dropout, seeded
+from nlpmt.model.randomness import DropoutKeys, key_dropout, seeded, using_keys
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
-class Pass:
+class ForwardSpec:
     """What one forward pass is for."""
 
     head: str
@@ -68,33 +68,33 @@ class MultiTaskModel(nn.Module):
             key_dropout(head, "head")
             self.heads[_slot(name)] = Branch(head, LayerMix(encoder.top_layer + 1) if mixed else None)
 
-    def forward(self, batch: Batch, work: Pass) -> HeadOutput:
-        branch, device = self.branch(work.head), batch["input_ids"].values.device
+    def forward(self, batch: Batch, spec: ForwardSpec) -> HeadOutput:
+        branch, device = self.branch(spec.head), batch["input_ids"].values.device
         if size(batch) == 0:
-            return self._differentiable(HeadOutput(0.0, 0.0, {}), work, device)
+            return self._differentiable(HeadOutput(0.0, 0.0, {}), spec, device)
         firsts_only = self.encoder.shortens and branch.head.reads_only_first_tokens()
         layout = Layout(batch["sequence_lengths"], device, self.encoder.packed, firsts_only)
-        draws = Draws(work.key, batch["position"], layout, keyed=self.encoder.options.split_invariant)
+        dropout_keys = DropoutKeys(spec.key, batch["position"], layout, keyed=self.encoder.options.split_invariant)
         # Entered here, inside the replica, since DataParallel does not pass the dtype on to its threads.
         autocast = torch.autocast(device.type, _DTYPES[self.precision]) if self.precision in _DTYPES else nullcontext()
-        with drawing(draws), autocast:
-            batch = branch.head.prepare(batch, draws)
-            with torch.set_grad_enabled(torch.is_grad_enabled() and work.train_encoder):
+        with using_keys(dropout_keys), autocast:
+            batch = branch.head.prepare(batch, dropout_keys)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and spec.train_encoder):
                 layers = self.encoder(batch, layout)
-            result = _checked(branch(layers, layout, batch), work.head, size(batch))
-        return self._differentiable(result, work, device)
+            result = _checked(branch(layers, layout, batch), spec.head, size(batch))
+        return self._differentiable(result, spec, device)
 
-    def _differentiable(self, result: HeadOutput, work: Pass, device: torch.device) -> HeadOutput:
+    def _differentiable(self, result: HeadOutput, spec: ForwardSpec, device: torch.device) -> HeadOutput:
         """A shard with nothing to learn from still joins the backward pass, with a gradient of zero."""
         loss = result.loss_sum
         if not torch.is_grad_enabled() or (isinstance(loss, Tensor) and loss.requires_grad):
             return result
-        if (moving := self.moving(work)) and loss != 0:
+        if (trainable := self.trainable_parameters(spec)) and loss != 0:
             raise RunError(
-                f"The head of {work.head} gave a loss sum of {float(loss):g} that has no gradient. Return the tensor "
+                f"The head of {spec.head} gave a loss sum of {float(loss):g} that has no gradient. Return the tensor "
                 "itself, without float(), item() or detach()."
             )
-        anchor = moving[-1].sum() if moving else torch.zeros((), device=device, requires_grad=True)
+        anchor = trainable[-1].sum() if trainable else torch.zeros((), device=device, requires_grad=True)
         return result._replace(loss_sum=anchor * 0.0 + loss)
 
     def branch(self, head: str) -> Branch:
@@ -102,11 +102,11 @@ class MultiTaskModel(nn.Module):
         assert isinstance(branch, Branch)
         return branch
 
-    def moving(self, work: Pass) -> list[nn.Parameter]:
+    def trainable_parameters(self, spec: ForwardSpec) -> list[nn.Parameter]:
         """The parameters that an update for this pass may change."""
         shared = dict.fromkeys(self.encoder.parameters())
-        own = [parameter for parameter in self.branch(work.head).parameters() if parameter not in shared]
-        return [parameter for parameter in (*(shared if work.train_encoder else ()), *own) if parameter.requires_grad]
+        own = [parameter for parameter in self.branch(spec.head).parameters() if parameter not in shared]
+        return [parameter for parameter in (*(shared if spec.train_encoder else ()), *own) if parameter.requires_grad]
 
     def weights(self) -> dict[str, Tensor]:
         """Every tensor that a checkpoint holds, once, under a name that no strategy's wrapper has touched."""

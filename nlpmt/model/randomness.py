@@ -23,7 +23,7 @@ _LEVELS = 1 << 16  # a draw has 16 bits, so one 64-bit hash gives four
 _MULTIPLIER = 0x2545F4914F6CDD1D
 
 
-class Draws:
+class DropoutKeys:
     """The keys of one forward pass over one shard."""
 
     def __init__(self, key: int, example_positions: Tensor, layout: Layout, keyed: bool = True) -> None:
@@ -34,7 +34,7 @@ class Draws:
         self._calls: Counter[str] = Counter()
         self._rows: dict[object, Tensor | None] = {}
 
-    def fork(self) -> "Draws":
+    def fork(self) -> "DropoutKeys":
         """A copy that will draw what this one would draw next."""
         twin = copy.copy(self)
         twin._calls = self._calls.copy()
@@ -95,16 +95,16 @@ _running = threading.local()
 
 
 @contextmanager
-def drawing(draws: Draws) -> Iterator[None]:
-    before, _running.draws = current_draws(), draws
+def using_keys(dropout_keys: DropoutKeys) -> Iterator[None]:
+    before, _running.dropout_keys = current_keys(), dropout_keys
     try:
         yield
     finally:
-        _running.draws = before
+        _running.dropout_keys = before
 
 
-def current_draws() -> Draws | None:
-    return getattr(_running, "draws", None)
+def current_keys() -> DropoutKeys | None:
+    return getattr(_running, "dropout_keys", None)
 
 
 @lru_cache(maxsize=4096)
@@ -149,11 +149,11 @@ class Dropout(nn.Dropout):
         """Outside a pass, or for rows that it cannot place, this is torch's own dropout."""
         if not self.training or self.p == 0:
             return input
-        draws = current_draws()
-        rows = draws.rows(input.shape[:-1], lengths) if draws and draws.keyed else None
-        if draws is None or rows is None:
+        dropout_keys = current_keys()
+        rows = dropout_keys.rows(input.shape[:-1], lengths) if dropout_keys and dropout_keys.keyed else None
+        if dropout_keys is None or rows is None:
             return nn.functional.dropout(input, self.p)
-        return keyed_dropout(input, rows, draws.next_place(self.place), self.p)
+        return keyed_dropout(input, rows, dropout_keys.next_place(self.place), self.p)
 
 
 def key_dropout(module: nn.Module, prefix: str) -> None:

@@ -133,14 +133,14 @@ def _outcome(reports: dict[int, dict[str, Any]]) -> Any:
     return reports[0]["value"]
 
 
-def serve(work: Callable[..., Any]) -> NoReturn:
+def serve(spec: Callable[..., Any]) -> NoReturn:
     """The whole life of a worker: do the work, report, and leave without waiting for anything."""
     folder, rank = Path(sys.argv[1]), os.environ["RANK"]
     request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
     threading.Thread(target=_die_with, args=(request["parent"],), daemon=True).start()
     try:
         with interrupts.handled_by(interrupts.stop_at_once):
-            report = {"outcome": "done", "value": work(*request["arguments"])}
+            report = {"outcome": "done", "value": spec(*request["arguments"])}
     except Interrupted as stop:
         report = {"outcome": "interrupted", "signal": stop.signum}
     except UserError as error:

@@ -62,24 +62,24 @@ class ShardRunner:
         for hook in self._hooks:
             hook.remove()
 
-    def evaluate(self, batch: Batch, work: object) -> HeadOutput:
+    def evaluate(self, batch: Batch, spec: object) -> HeadOutput:
         def run(model: nn.Module, shard: Batch, _: int) -> HeadOutput:
             with torch.no_grad():
-                return model(shard, work)
+                return model(shard, spec)
 
         cut = cut_by_length(batch, self._shards)
         return self._gathered(self._run(run, batch, cut), cut)
 
-    def train(self, batch: Batch, work: object, weight: Tensor) -> HeadOutput:
+    def train(self, batch: Batch, spec: object, weight: Tensor) -> HeadOutput:
         """Set the gradient of `weight` times the batch's loss sum, on the weights that `work` may change."""
         cut = cut_by_length(batch, self._shards)
-        weights = {self._keys[moving]: moving for moving in self._model.moving(work)}
+        weights = {self._keys[trainable]: trainable for trainable in self._model.trainable_parameters(spec)}
         tables = {self._keys[table.weight] for table in self._embeddings if table.sparse}
         sums = GradientSums(weights, self._large, tables, len(cut), self._own(cut), self._processes > 1)
 
         def run(model: nn.Module, shard: Batch, number: int) -> HeadOutput:
             with torch.enable_grad():
-                result = model(shard, work)
+                result = model(shard, spec)
                 loss = result.loss_sum * weight.to(shard["input_ids"].values.device)
             if weights:
                 self._backward(loss, {key: self._weights[model][key] for key in weights}, sums, number)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from nlpmt.report.groups import Row, mean_and_spread
+from nlpmt.report.groups import TableRow, mean_and_spread
 
 BENCHMARKS: Mapping[str, Mapping[str, Sequence[str]]] = {
     "GLUE": {
@@ -30,7 +30,7 @@ BENCHMARKS: Mapping[str, Mapping[str, Sequence[str]]] = {
 }
 
 
-def missing(benchmark: str, row: Row) -> list[str]:
+def missing(benchmark: str, row: TableRow) -> list[str]:
     """The tasks, or else their metrics, that the row lacks."""
     lacking = []
     for task, metrics in BENCHMARKS[benchmark].items():
@@ -41,7 +41,7 @@ def missing(benchmark: str, row: Row) -> list[str]:
     return lacking
 
 
-def average(benchmark: str, row: Row) -> tuple[float, float | None] | None:
+def average(benchmark: str, row: TableRow) -> tuple[float, float | None] | None:
     """The score and, where every task has the same seeds, its spread over them."""
     if missing(benchmark, row):
         return None

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
-from nlpmt.report.terms import Terms
+from nlpmt.report.sufficient_stats import Terms
 
 LEVEL = 0.95
 RESAMPLES = 2000

@@ -9,7 +9,7 @@ from statistics import fmean
 from nlpmt.errors import UserError, suggest
 from nlpmt.report import bootstrap
 from nlpmt.report.evidence import Evidence
-from nlpmt.report.groups import Group, Row, differing, shown
+from nlpmt.report.groups import Group, TableRow, differing, shown
 from nlpmt.report.runs import LeftOut
 from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, ROUTE
 
@@ -38,7 +38,7 @@ class Comparison:
         return "better" if (self.interval.low > 0) == higher_is_better else "worse"
 
 
-def transfer_pairs(rows: Sequence[Row]) -> Pairs:
+def transfer_pairs(rows: Sequence[TableRow]) -> Pairs:
     """Each group that followed an intermediate task, with the one that had none and is otherwise the same."""
     groups = _groups(rows)
     direct = [group for group in groups if group.settings[ROUTE] == DIRECT]
@@ -46,7 +46,7 @@ def transfer_pairs(rows: Sequence[Row]) -> Pairs:
     return {group: _counterpart(group, direct, ROUTE) for group in after} if direct else {}
 
 
-def chosen_pairs(baseline: str, rows: Sequence[Row], left_out: Sequence[LeftOut]) -> Pairs:
+def chosen_pairs(baseline: str, rows: Sequence[TableRow], left_out: Sequence[LeftOut]) -> Pairs:
     groups = _groups(rows)
     if named := _named_row(baseline, rows):
         return {group: named.groups.get(group.task) for group in groups if group not in named.groups.values()}
@@ -79,7 +79,7 @@ def compare(group: Group, baseline: Group | None, metric: str, evidence: Mapping
     return Comparison(group, baseline, gain, bootstrap.interval(ours.resampled, theirs.resampled, paired))
 
 
-def _groups(rows: Sequence[Row]) -> list[Group]:
+def _groups(rows: Sequence[TableRow]) -> list[Group]:
     return [group for row in rows for group in row.groups.values()]
 
 
@@ -96,8 +96,8 @@ def _counterpart(group: Group, baselines: Sequence[Group], key: str) -> Group | 
     return found[0] if len(found) == 1 else None
 
 
-def _named_row(baseline: str, rows: Sequence[Row]) -> Row | None:
-    def has_run(row: Row) -> bool:
+def _named_row(baseline: str, rows: Sequence[TableRow]) -> TableRow | None:
+    def has_run(row: TableRow) -> bool:
         trials = [t for group in row.groups.values() for t in (*group.trials, *(pair[0] for pair in group.repeats))]
         return any(_is_called(t.run.name, baseline) or t.run.real_path == Path(baseline).resolve() for t in trials)
 

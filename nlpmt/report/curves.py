@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from nlpmt.report.groups import Group
 from nlpmt.report.study import Measure
 from nlpmt.report.text import printable
-from nlpmt.report.trials import Trial
+from nlpmt.report.trials import ScoredTrial
 from nlpmt.run_files import JOURNAL
 
 Curve = dict[int, float]
@@ -73,7 +73,7 @@ def _draw(axes: Axes, seeds: Sequence[Curve], colour: str) -> None:
     axes.plot(steps, means, color=colour, linewidth=1.7, marker="o" if len(steps) <= 12 else "", markersize=3, zorder=3)
 
 
-def _validations(trial: Trial) -> dict[int, dict]:
+def _validations(trial: ScoredTrial) -> dict[int, dict]:
     """What the phase that trained the scored weights recorded of this task, by step."""
     found = {}
     if weights := trial.training.weights:

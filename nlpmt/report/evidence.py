@@ -10,8 +10,8 @@ import numpy as np
 from nlpmt.report import bootstrap, mistakes
 from nlpmt.report.groups import Group
 from nlpmt.report.predictions import MALFORMED, Line, Unusable, read_predictions
-from nlpmt.report.terms import Terms, terms_of, units_of
-from nlpmt.report.trials import Trial
+from nlpmt.report.sufficient_stats import Terms, terms_of, units_of
+from nlpmt.report.trials import ScoredTrial
 
 _DEFINE_AN_EXAMPLE = ("idx", "label", "text", "text_b", "choices", "group")
 
@@ -72,7 +72,7 @@ def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) ->
     return []
 
 
-def _checked_terms(trial: Trial, metric: str, lines: Sequence[Line]) -> Terms | None:
+def _checked_terms(trial: ScoredTrial, metric: str, lines: Sequence[Line]) -> Terms | None:
     terms, stored = terms_of(trial.scored_with["kind"], metric, lines), trial.metrics[metric]
     if terms and not math.isclose(value := terms.value(), stored, rel_tol=1e-6, abs_tol=1e-7):
         raise Unusable(f"its predictions give {metric} = {value:.6g}, and results.json has {stored:.6g}")

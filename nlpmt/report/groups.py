@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any, TypeVar
 
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, Trial
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, ScoredTrial
 
 Item = TypeVar("Item")
 Settings = Mapping[str, Any]
@@ -19,9 +19,9 @@ class Group:
     """One trial for each seed, in the order of the seeds."""
 
     task: str
-    trials: list[Trial]
+    trials: list[ScoredTrial]
     settings: Settings
-    repeats: list[tuple[Trial, Trial]]
+    repeats: list[tuple[ScoredTrial, ScoredTrial]]
     """Further trials of a seed, each with the one that counts."""
     label: str = ""
 
@@ -33,7 +33,7 @@ class Group:
 
 
 @dataclass(eq=False)
-class Row:
+class TableRow:
     groups: dict[str, Group]
     label: str = ""
     differences: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
     return fmean(values), stdev(values) if values[1:] else None
 
 
-def arrange(trials: Iterable[Trial]) -> list[Row]:
+def arrange(trials: Iterable[ScoredTrial]) -> list[TableRow]:
     """A task's own setting makes rows only where it varies for one task and model.
 
     So a learning rate that was tuned for each task leaves a benchmark in one row, and a grid over it does not.
@@ -83,8 +83,8 @@ def shown(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-def _group(task: str, trials: Sequence[Trial], varying: set[str]) -> Group:
-    def original_first(trial: Trial) -> tuple[bool, str]:
+def _group(task: str, trials: Sequence[ScoredTrial], varying: set[str]) -> Group:
+    def original_first(trial: ScoredTrial) -> tuple[bool, str]:
         return not trial.training.weights or trial.training.weights.run is not trial.run, trial.run.name
 
     seeds = [sorted(same, key=original_first) for _, same in sorted(_split(trials, lambda trial: trial.seed).items())]
@@ -95,12 +95,12 @@ def _group(task: str, trials: Sequence[Trial], varying: set[str]) -> Group:
     return Group(task, [same[0] for same in seeds], settings, [(t, same[0]) for same in seeds for t in same[1:]])
 
 
-def _rows(model: Sequence[Group]) -> list[Row]:
+def _rows(model: Sequence[Group]) -> list[TableRow]:
     varying = _differing_in_a_task(model)
     # A joint key stands for that of every task, and keeps a joint run in one row.
     axes = sorted(key for key in varying if key.endswith(DIGEST) or f"{JOINT} {key}" not in varying)
     parts = _split(model, lambda group: _signature(group.settings, axes))
-    return [Row({group.task: group for group in alike}) for alike in parts.values()]
+    return [TableRow({group.task: group for group in alike}) for alike in parts.values()]
 
 
 def _differing_in_a_task(groups: Iterable[Group]) -> set[str]:
@@ -108,7 +108,7 @@ def _differing_in_a_task(groups: Iterable[Group]) -> set[str]:
     return {key for of_task in by_task.values() for key in differing(group.settings for group in of_task)}
 
 
-def _label(rows: Sequence[Row], keys: Sequence[str]) -> None:
+def _label(rows: Sequence[TableRow], keys: Sequence[str]) -> None:
     """Keys that merely follow from others, as a checksum does from a model's name, stay out of the labels."""
     groups = [group for row in rows for group in row.groups.values()]
     plain = [key for key in keys if not key.endswith(DIGEST) and not key.startswith((f"{INTERMEDIATE} ", f"{JOINT} "))]
@@ -153,7 +153,7 @@ def _short_names(groups: Sequence[Group]) -> dict[str, str]:
     return {name: brief for name, brief in short.items() if counts[brief] == 1}
 
 
-def _order(row: Row) -> tuple[int, list[tuple[float, str]]]:
+def _order(row: TableRow) -> tuple[int, list[tuple[float, str]]]:
     """Without an intermediate task first, then by the label, with its numbers in order of size."""
     route = next(iter(row.groups.values())).settings[ROUTE]
     pieces = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", row.label)

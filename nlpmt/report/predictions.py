@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from nlpmt.report.trials import Trial
+from nlpmt.report.trials import ScoredTrial
 from nlpmt.run_files import predictions_file
 
 Line = dict[str, Any]
@@ -15,7 +15,7 @@ class Unusable(Exception):
     """The predictions give no interval. The message says why."""
 
 
-def read_predictions(trial: Trial) -> list[Line]:
+def read_predictions(trial: ScoredTrial) -> list[Line]:
     name = predictions_file(trial.task, trial.split)
     try:
         rows = (trial.run.path / name).read_bytes().splitlines()

@@ -1,10 +1,10 @@
 """Says whether a run with the settings and the seed of another is identical to it, and if not, why."""
 
-from nlpmt.report.trials import Trial
+from nlpmt.report.trials import ScoredTrial
 from nlpmt.run_files import HASH_SHOWN
 
 
-def describe_repeat(repeat: Trial, counted: Trial, metric: str) -> str:
+def describe_repeat(repeat: ScoredTrial, counted: ScoredTrial, metric: str) -> str:
     value, other = repeat.metrics.get(metric), counted.metrics[metric]
     score = "the same" if value == other else f"{value:.6g}, not {other:.6g}" if value is not None else "absent"
     facts = f"For {repeat.task} it has the settings and the seed of {counted.run.name}; its {metric} is {score}."
@@ -21,7 +21,7 @@ def describe_repeat(repeat: Trial, counted: Trial, metric: str) -> str:
     return f"Not identical: {what}. {_cause(repeat, counted)} {facts}"
 
 
-def _cause(repeat: Trial, counted: Trial) -> str:
+def _cause(repeat: ScoredTrial, counted: ScoredTrial) -> str:
     setups = [trial.run.results["setup"] for trial in (repeat, counted)]
     own, theirs = (setup.get("arithmetic", {}) for setup in setups)
     if keys := [key for key in {**own, **theirs} if own.get(key) != theirs.get(key)]:

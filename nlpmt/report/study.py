@@ -9,11 +9,11 @@ from nlpmt.errors import UserError, suggest
 from nlpmt.report import averages
 from nlpmt.report.comparisons import Comparison, Pairs, chosen_pairs, compare, transfer_pairs
 from nlpmt.report.evidence import Evidence, gather
-from nlpmt.report.groups import Group, Row, arrange
+from nlpmt.report.groups import Group, TableRow, arrange
 from nlpmt.report.parents import Parents
 from nlpmt.report.repeats import describe_repeat
 from nlpmt.report.runs import LeftOut, find_runs
-from nlpmt.report.trials import DIRECT, Trial, trials_of
+from nlpmt.report.trials import DIRECT, ScoredTrial, trials_of
 
 _LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity")
 _SHARES = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
@@ -46,7 +46,7 @@ class Study:
         runs, self.left_out = find_runs(root)
         self.run_count, parents = len(runs) + len(self.left_out), Parents(runs)
         trials = {run: list(trials_of(run, split, parents)) for run in runs}
-        self.rows: list[Row] = arrange(trial for own in trials.values() for trial in own)
+        self.rows: list[TableRow] = arrange(trial for own in trials.values() for trial in own)
         self.groups: dict[str, list[Group]] = {}
         for row in self.rows:
             for task, group in row.groups.items():
@@ -66,7 +66,7 @@ class Study:
         self.transfer, self.comparisons = self._compare(transfer), self._compare(chosen)
 
     @property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[ScoredTrial]:
         return [trial for groups in self.groups.values() for group in groups for trial in group.trials]
 
     def best(self, task: str) -> Group:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nlpmt.report import averages
 from nlpmt.report.bootstrap import LEVEL
 from nlpmt.report.comparisons import Comparison
-from nlpmt.report.groups import Group, Row, mean_and_spread, shown
+from nlpmt.report.groups import Group, TableRow, mean_and_spread, shown
 from nlpmt.report.study import Measure, Study
 from nlpmt.report.text import shortened
 from nlpmt.report.trials import ROUTE
@@ -68,7 +68,7 @@ def _scores(study: Study, tasks: Sequence[str]) -> Table:
     counts = {len(group.trials) for groups in study.groups.values() for group in groups}
     usual = max(counts, default=0)
 
-    def cell(row: Row, task: str) -> Cell:
+    def cell(row: TableRow, task: str) -> Cell:
         if not (group := row.groups.get(task)):
             return ""
         measure, seeds = study.measures[task], len(group.trials)
@@ -190,7 +190,7 @@ def summary(study: Study) -> Table:
 def differences(study: Study) -> Table:
     keys = study.rows[0].differences if study.rows else []
 
-    def cell(row: Row, key: str) -> str:
+    def cell(row: TableRow, key: str) -> str:
         values = {task: shown(group.settings[key]) for task, group in row.groups.items() if key in group.settings}
         if len(set(values.values())) > 1:
             return ", ".join(f"{task}: {value}" for task, value in values.items())

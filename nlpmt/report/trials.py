@@ -37,7 +37,7 @@ class Training:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class ScoredTrial:
     run: Run
     task: str
     split: str
@@ -66,7 +66,7 @@ class Trial:
         return self.run.results["scored_with"][self.task]
 
 
-def trials_of(run: Run, split: str, parents: Parents) -> Iterator[Trial]:
+def trials_of(run: Run, split: str, parents: Parents) -> Iterator[ScoredTrial]:
     for task, splits in run.results["tasks"].items():
         if split in splits:
             head = run.settings.get(f"{task}.use_classifier") or task
@@ -76,7 +76,7 @@ def trials_of(run: Run, split: str, parents: Parents) -> Iterator[Trial]:
                 value = run.settings.get(f"{task}.{key}")
                 own[f"{split} {key}"] = None if value == own.get(key, value) else value
             own[f"{split} data {DIGEST}"] = run.results["data"][task]["splits"][split]["sha256"][:8]
-            yield Trial(run, task, split, replace(training, own=own))
+            yield ScoredTrial(run, task, split, replace(training, own=own))
 
 
 def _scored_training(run: Run, task: str, head: str, parents: Parents) -> Training:

@@ -15,9 +15,9 @@ from nlpmt.config import (
     keys,
     read_layers,
 )
+from nlpmt.config.hocon.nodes import Block, Items, KeyPath, Node, Origin, Text, is_null
+from nlpmt.config.hocon.statements import Brackets, Piece, Statement
 from nlpmt.config.identity import default_run_name
-from nlpmt.config.nodes import Block, Items, KeyPath, Node, Origin, Text, is_null
-from nlpmt.config.statements import Brackets, Piece, Statement
 from nlpmt.config.values import convert
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.hashing import digest

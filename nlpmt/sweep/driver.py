@@ -11,14 +11,14 @@ from nlpmt.parallel import Machine
 from nlpmt.sweep.cells import Cell, Cells, blamed_on, check_effect
 from nlpmt.sweep.executor import Executor
 from nlpmt.sweep.local import LocalExecutor
-from nlpmt.sweep.runs import Run, Runs, State
+from nlpmt.sweep.runs import Runs, State, SweepRun
 from nlpmt.sweep.scheduler import Scheduler
 from nlpmt.sweep.search import Search
 from nlpmt.sweep.slurm import SlurmExecutor
 from nlpmt.sweep.spec import Point, Spec, describe, points, read_spec, written
 
 
-def sweep(files: Sequence[str | Path], overrides: Sequence[str], dry_run: bool = False) -> list[Run]:
+def sweep(files: Sequence[str | Path], overrides: Sequence[str], dry_run: bool = False) -> list[SweepRun]:
     """Run what is not finished, and print a table of all the runs. Raises RunError if any failed."""
     with console.log_to_console():
         work = Sweep(Cells(files, overrides), dry_run)
@@ -89,7 +89,7 @@ class Sweep:
             with blamed_on(cell.point):
                 self.executor.check(cell.config)
 
-    def _see_through(self, cells: Sequence[Cell]) -> list[Run]:
+    def _see_through(self, cells: Sequence[Cell]) -> list[SweepRun]:
         self._check(cells)
         runs = self.runs.add(cells)
         if not self.dry_run:
@@ -139,7 +139,7 @@ class Sweep:
         return "\n" + "\n\n".join(parts)
 
 
-def _scores(run: Run) -> str:
+def _scores(run: SweepRun) -> str:
     return ", ".join(f"{task} {score.metric} {score.value:.4f}" for task, score in run.scores().items())
 
 

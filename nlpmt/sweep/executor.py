@@ -13,7 +13,7 @@ from typing import Any
 from nlpmt import storage
 from nlpmt.config import Config, DeviceOptions, dump_config
 from nlpmt.parallel import Machine, setup_on
-from nlpmt.sweep.runs import Run
+from nlpmt.sweep.runs import SweepRun
 
 
 class Executor(ABC):
@@ -25,18 +25,18 @@ class Executor(ABC):
     def has_room(self) -> bool: ...
 
     @abstractmethod
-    def start(self, run: Run) -> bool:
+    def start(self, run: SweepRun) -> bool:
         """Start the run, or take over its job, and set its `log`. False asks to be tried again later."""
 
     @abstractmethod
-    def ended(self, run: Run) -> bool:
+    def ended(self, run: SweepRun) -> bool:
         """Whether the job is over, which frees its place."""
 
     @abstractmethod
     def stop(self) -> None:
         """Ask every job to save a checkpoint and end."""
 
-    def holds(self, run: Run) -> bool:
+    def holds(self, run: SweepRun) -> bool:
         """Whether a job of an earlier sweep is still at work on the run."""
         return False
 
@@ -47,11 +47,11 @@ class Executor(ABC):
     def _devices(self, config: Config) -> DeviceOptions:
         return replace(config.devices, cuda="auto" if self.machine.gpus else ())
 
-    def _submit(self, run: Run, executor: Any, environment: Mapping[str, str], lifeline: str | None = None) -> Any:
+    def _submit(self, run: SweepRun, executor: Any, environment: Mapping[str, str], lifeline: str | None = None) -> Any:
         """The job reads a copy of the settings, so that editing the config does not reach a queued run."""
         from nlpmt.sweep.job import Job
 
-        settings = run.desk / "settings.conf"
+        settings = run.job_dir / "settings.conf"
         storage.write_text(settings, dump_config(replace(run.config, devices=self._devices(run.config))))
         storage.remove(job_folder(run))
         # The second limits what joblib counts, and so the replicas and threads of dp and ddp on the CPU.
@@ -61,8 +61,8 @@ class Executor(ABC):
             return executor.submit(Job(command, {**cores, **environment}, lifeline))
 
 
-def job_folder(run: Run) -> Path:
-    return run.desk / "job"
+def job_folder(run: SweepRun) -> Path:
+    return run.job_dir / "job"
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.parallel import Machine
 from nlpmt.sweep.executor import Executor, job_folder
-from nlpmt.sweep.runs import DESKS, Run
-from nlpmt.sweep.spec import Options
+from nlpmt.sweep.runs import DESKS, SweepRun
+from nlpmt.sweep.spec import SweepOptions
 
 CORES_PER_JOB = 4
 BUSY_SHARE = 0.1  # of a GPU's memory; a display takes less
@@ -25,7 +25,7 @@ _NO_TIME_LIMIT = 100 * 365 * 24 * 60
 
 
 class LocalExecutor(Executor):
-    def __init__(self, options: Options, devices: DeviceOptions, home: Path, machine: Machine) -> None:
+    def __init__(self, options: SweepOptions, devices: DeviceOptions, home: Path, machine: Machine) -> None:
         self._options, self._cuda, self._whole = options, devices.cuda, machine
         self._chosen = tuple(range(machine.gpus)) if devices.cuda == "auto" else devices.cuda
         if absent := [gpu for gpu in self._chosen if gpu >= machine.gpus]:
@@ -40,7 +40,7 @@ class LocalExecutor(Executor):
             cores = min(cores, int(limit))
         self.machine = replace(machine, cores=cores, gpus=gpus, environment={})
         self._lifeline = FileLock(home / DESKS / f"{uuid4().hex}.lock")
-        self._jobs: dict[Run, tuple[Any, str]] = {}
+        self._jobs: dict[SweepRun, tuple[Any, str]] = {}
 
     def __str__(self) -> str:
         gpus = f"{self.machine.gpus} GPU(s) and " if self.machine.gpus else ""
@@ -69,7 +69,7 @@ class LocalExecutor(Executor):
     def has_room(self) -> bool:
         return bool(self._idle)
 
-    def start(self, run: Run) -> bool:
+    def start(self, run: SweepRun) -> bool:
         import submitit
 
         if not self._lifeline.is_locked:
@@ -81,7 +81,7 @@ class LocalExecutor(Executor):
         self._jobs[run], run.log = (job, place), job.paths.stdout
         return True
 
-    def ended(self, run: Run) -> bool:
+    def ended(self, run: SweepRun) -> bool:
         if over := self._jobs[run][0].done():
             self._idle.append(self._jobs.pop(run)[1])
             if not self._jobs:

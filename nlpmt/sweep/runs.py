@@ -13,9 +13,9 @@ from filelock import FileLock
 from nlpmt.config import Config, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
-from nlpmt.experiment.blueprint import Blueprint
-from nlpmt.experiment.folder import RunFolder, phase_stores
 from nlpmt.run_files import LOG, PARAMS
+from nlpmt.runs.folder import RunFolder, phase_stores
+from nlpmt.runs.run_plan import RunPlan
 from nlpmt.sweep.cells import SEPARATOR, Cell, Cells, blamed_on
 
 DESKS = ".sweep"
@@ -50,11 +50,11 @@ class MainScore(NamedTuple):
 
 
 @dataclass(eq=False)
-class Run:
+class SweepRun:
     cell: Cell
     config: Config
     expected: Expected
-    parent: "Run | None" = None
+    parent: "SweepRun | None" = None
     state: State = State.NEW
     problem: str = ""
     log: Path | None = None
@@ -64,7 +64,7 @@ class Run:
         return self.config.run_name
 
     @property
-    def desk(self) -> Path:
+    def job_dir(self) -> Path:
         """Where the sweep keeps its own files on this run."""
         return self.cell.home / DESKS / self.name
 
@@ -102,7 +102,7 @@ class Runs:
     """The runs of one sweep, by key, in the order in which they are to start."""
 
     def __init__(self, cells: Cells, home: Path, dry_run: bool) -> None:
-        self.by_key: dict[str, Run] = {}
+        self.by_key: dict[str, SweepRun] = {}
         self._cells, self._home, self._dry_run = cells, home, dry_run
         self._expected: dict[str, Expected] = {}
         self._logged: set[str] = set()
@@ -116,12 +116,12 @@ class Runs:
         if same not in self._expected:
             self._cells.use_plugins(config.plugins)
             with blamed_on(cell.point), self._each_line_once():
-                self._expected[same] = _expect(Blueprint(_moved(config, self._home, DESKS)))
+                self._expected[same] = _expect(RunPlan(_moved(config, self._home, DESKS)))
         if cell.intermediate:
             self.check(cell.intermediate)
         return self._expected[same]
 
-    def add(self, cells: Sequence[Cell]) -> list[Run]:
+    def add(self, cells: Sequence[Cell]) -> list[SweepRun]:
         """Check and name the cells. Returns the new runs, after the intermediate ones that they still need."""
         for cell in cells:
             self.check(cell)
@@ -135,7 +135,7 @@ class Runs:
                     self._add(cell, names, asked)
             added = [run for key, run in self.by_key.items() if key not in before]
             for run in () if self._dry_run else added:
-                run.desk.mkdir(exist_ok=True)  # holds the name for a sweep that would label the run otherwise
+                run.job_dir.mkdir(exist_ok=True)  # holds the name for a sweep that would label the run otherwise
         parents = {run.parent for run in added}
         return sorted(added, key=lambda run: run not in parents)
 
@@ -154,9 +154,9 @@ class Runs:
                     )
         self.by_key[cell.key] = run
 
-    def _open(self, cell: Cell, names: dict[str, str]) -> Run:
+    def _open(self, cell: Cell, names: dict[str, str]) -> SweepRun:
         name = names.get(cell.key, f"{cell.label}{SEPARATOR}{cell.key}")
-        run = Run(cell, _moved(cell.config, self._home, name), self.check(cell))
+        run = SweepRun(cell, _moved(cell.config, self._home, name), self.check(cell))
         folder = RunFolder(run.config)
         folder.compare()
         if results := folder.stored_results():
@@ -189,7 +189,7 @@ def _moved(config: Config, home: Path, name: str) -> Config:
     return replace(config, run_name=name, run_dir=home / name, local_log_path=home / name / LOG)
 
 
-def _expect(plan: Blueprint) -> Expected:
+def _expect(plan: RunPlan) -> Expected:
     return Expected(
         phases={phase.name: phase.length for phase in plan.phases},
         scored=frozenset(plan.evaluated),
@@ -204,7 +204,7 @@ def _expect(plan: Blueprint) -> Expected:
     )
 
 
-def _refuse_stale(run: Run, results: dict[str, Any], inputs: dict[str, Any]) -> None:
+def _refuse_stale(run: SweepRun, results: dict[str, Any], inputs: dict[str, Any]) -> None:
     """A finished run is not started again, so it cannot notice this itself."""
     changed = [
         f"the {split} examples of {task}"

@@ -11,18 +11,18 @@ from nlpmt.console import log
 from nlpmt.errors import Interrupted
 from nlpmt.run_files import LOCK
 from nlpmt.sweep.executor import Executor
-from nlpmt.sweep.runs import Run, State
+from nlpmt.sweep.runs import State, SweepRun
 
 POLL_SECONDS = 0.25
 
 
 class Scheduler:
-    def __init__(self, runs: Sequence[Run], executor: Executor) -> None:
+    def __init__(self, runs: Sequence[SweepRun], executor: Executor) -> None:
         self._executor = executor
         self._waiting = [run for run in runs if run.state != State.FINISHED]
         self._total = len(self._waiting)
-        self._active: dict[Run, FileLock] = {}
-        self._elsewhere: set[Run] = set()
+        self._active: dict[SweepRun, FileLock] = {}
+        self._elsewhere: set[SweepRun] = set()
 
     def run(self) -> None:
         """Leaves the outcome in each run's `state`."""
@@ -59,8 +59,8 @@ class Scheduler:
                 self._try(run)
         return len(self._waiting) < count
 
-    def _try(self, run: Run) -> None:
-        claim = FileLock(run.desk / "claim.lock", timeout=0)
+    def _try(self, run: SweepRun) -> None:
+        claim = FileLock(run.job_dir / "claim.lock", timeout=0)
         try:
             claim.acquire()
             if (held := run.config.run_dir / LOCK).exists() and not self._executor.holds(run):

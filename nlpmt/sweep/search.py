@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from nlpmt.config.nodes import Node, Text
-from nlpmt.sweep.runs import Run, State
+from nlpmt.config.hocon.nodes import Node, Text
+from nlpmt.sweep.runs import State, SweepRun
 from nlpmt.sweep.spec import Axis, Point, SearchOptions
 
 
@@ -19,7 +19,7 @@ from nlpmt.sweep.spec import Axis, Point, SearchOptions
 class Trial:
     number: int
     point: Point  # the sampled keys
-    runs: list[Run] = field(default_factory=list)  # one for each seed
+    runs: list[SweepRun] = field(default_factory=list)  # one for each seed
     score: float | None = None
 
 

@@ -14,8 +14,8 @@ from nlpmt.errors import ConfigError, RunError
 from nlpmt.hashing import digest
 from nlpmt.parallel import Machine
 from nlpmt.sweep.executor import Executor, job_folder
-from nlpmt.sweep.runs import Run
-from nlpmt.sweep.spec import Options, SlurmOptions
+from nlpmt.sweep.runs import SweepRun
+from nlpmt.sweep.spec import SlurmOptions, SweepOptions
 
 QUEUED_JOBS = 64
 POLL_SECONDS = 10.0
@@ -23,13 +23,13 @@ _OVER = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY P
 
 
 class SlurmExecutor(Executor):
-    def __init__(self, options: Options, cluster: SlurmOptions, devices: DeviceOptions) -> None:
+    def __init__(self, options: SweepOptions, cluster: SlurmOptions, devices: DeviceOptions) -> None:
         if devices.cuda not in ("auto", ()):
             raise ConfigError("Slurm chooses the GPUs. Set cuda = auto and sweep.gpus_per_job, or cuda = -1 for none.")
         self.machine = Machine(cluster.cpus, options.gpus_per_job if devices.cuda else 0)
         self._cluster = cluster
         self._room = self._most = QUEUED_JOBS if options.jobs == "auto" else options.jobs
-        self._jobs: dict[Run, str] = {}
+        self._jobs: dict[SweepRun, str] = {}
         self._queue: dict[str, tuple[str, str]] = {}  # id -> state and name
         self._read_at: float | None = None
 
@@ -40,10 +40,10 @@ class SlurmExecutor(Executor):
     def has_room(self) -> bool:
         return len(self._jobs) < self._room
 
-    def holds(self, run: Run) -> bool:
+    def holds(self, run: SweepRun) -> bool:
         return self._job_of(run) is not None
 
-    def start(self, run: Run) -> bool:
+    def start(self, run: SweepRun) -> bool:
         import submitit
 
         self._read_queue(now=True)  # a sweep that has just died may have queued it
@@ -65,7 +65,7 @@ class SlurmExecutor(Executor):
         self._jobs[run], run.log = job, submitit.core.utils.JobPaths(job_folder(run), job).stdout
         return True
 
-    def ended(self, run: Run) -> bool:
+    def ended(self, run: SweepRun) -> bool:
         self._read_queue()
         state = self._queue.get(self._jobs[run], ("COMPLETED",))[0]
         if state not in _OVER:
@@ -80,7 +80,7 @@ class SlurmExecutor(Executor):
         if self._jobs and subprocess.run(["scancel", *self._jobs.values()], check=False).returncode:
             raise RunError(f"scancel failed. Cancel the jobs {' '.join(self._jobs.values())} yourself.")
 
-    def _parameters(self, run: Run) -> dict[str, object]:
+    def _parameters(self, run: SweepRun) -> dict[str, object]:
         cluster = self._cluster
         flags = {name.replace("-", "_"): value == "true" or value for name, value in cluster.sbatch.items()}
         asks_for_gpus = any(name == "gres" or name.startswith("gpus") for name in flags)
@@ -100,7 +100,7 @@ class SlurmExecutor(Executor):
             "additional_parameters": {"requeue": True, **flags},
         }
 
-    def _job_of(self, run: Run) -> str | None:
+    def _job_of(self, run: SweepRun) -> str | None:
         self._read_queue()
         wanted = _job_name(run)
         return next((job for job, (state, name) in self._queue.items() if name == wanted and state not in _OVER), None)
@@ -123,5 +123,5 @@ class SlurmExecutor(Executor):
             log.warning("squeue failed, and is tried again: %s", answer.stderr.strip())
 
 
-def _job_name(run: Run) -> str:
+def _job_name(run: SweepRun) -> str:
     return f"{run.name[:80]}-{digest(str(run.config.run_dir.resolve()))[:10]}"

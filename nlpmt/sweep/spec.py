@@ -4,12 +4,12 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, replace
 from typing import Any, Literal
 
 from nlpmt.config import keys
-from nlpmt.config.nodes import Block, Items, KeyPath, Node, Origin, Text, is_none, is_null, listed, show
-from nlpmt.config.schema import about
+from nlpmt.config.hocon.nodes import Block, Items, KeyPath, Node, Origin, Text, is_none, is_null, listed, show
+from nlpmt.config.schema import run_key
 from nlpmt.config.values import alternatives, convert
 from nlpmt.errors import ConfigError, suggest
 
@@ -23,40 +23,40 @@ Point = dict[KeyPath, Node]
 
 
 @dataclass(frozen=True)
-class Options:
-    seeds: tuple[int, ...] = field(default=(), metadata=about("Each cell runs once with each.", low=0))
-    executor: Literal["auto", "local", "slurm"] = field(default="auto", metadata=about("Where the runs go."))
-    jobs: Literal["auto"] | int = field(default="auto", metadata=about("Runs at a time.", low=1))
-    gpus_per_job: int = field(default=1, metadata=about("The GPUs that one run gets.", low=1))
+class SweepOptions:
+    seeds: tuple[int, ...] = run_key((), "Each cell runs once with each.", low=0)
+    executor: Literal["auto", "local", "slurm"] = run_key("auto", "Where the runs go.")
+    jobs: Literal["auto"] | int = run_key("auto", "Runs at a time.", low=1)
+    gpus_per_job: int = run_key(1, "The GPUs that one run gets.", low=1)
 
 
 @dataclass(frozen=True)
 class SlurmOptions:
-    partition: str | None = field(default=None, metadata=about("As in sbatch."))
-    account: str | None = field(default=None, metadata=about("As in sbatch."))
-    qos: str | None = field(default=None, metadata=about("As in sbatch."))
-    constraint: str | None = field(default=None, metadata=about("As in sbatch."))
-    minutes: int = field(default=240, metadata=about("A job's time limit.", low=3))
-    cpus: int = field(default=4, metadata=about("A job's cores.", low=1))
-    memory_gb: int | None = field(default=None, metadata=about("A job's memory.", low=1))
-    max_timeouts: int = field(default=3, metadata=about("How often a job is requeued at its time limit.", low=0))
-    sbatch: Mapping[str, str] = field(default_factory=dict, metadata=about("Further flags."))
+    partition: str | None = run_key(None, "As in sbatch.")
+    account: str | None = run_key(None, "As in sbatch.")
+    qos: str | None = run_key(None, "As in sbatch.")
+    constraint: str | None = run_key(None, "As in sbatch.")
+    minutes: int = run_key(240, "A job's time limit.", low=3)
+    cpus: int = run_key(4, "A job's cores.", low=1)
+    memory_gb: int | None = run_key(None, "A job's memory.", low=1)
+    max_timeouts: int = run_key(3, "How often a job is requeued at its time limit.", low=0)
+    sbatch: Mapping[str, str] = run_key({}, "Further flags.")
 
 
 @dataclass(frozen=True)
 class SearchOptions:
-    trials: int = field(default=20, metadata=about("Settings tried for each point of the grid.", low=1, high=MAX_CELLS))
-    sampler: Literal["tpe", "random"] = field(default="tpe", metadata=about("How they are chosen."))
-    seed: int = field(default=0, metadata=about("The sampler's seed.", low=0, below=2**32))
-    round_size: int = field(default=4, metadata=about("Trials chosen together, and run side by side.", low=1))
+    trials: int = run_key(20, "Settings tried for each point of the grid.", low=1, high=MAX_CELLS)
+    sampler: Literal["tpe", "random"] = run_key("tpe", "How they are chosen.")
+    seed: int = run_key(0, "The sampler's seed.", low=0, below=2**32)
+    round_size: int = run_key(4, "Trials chosen together, and run side by side.", low=1)
 
 
 @dataclass(frozen=True)
 class Bounds:
-    low: float = field(metadata=about("The least value."))
-    high: float = field(metadata=about("The greatest value."))
-    log: bool = field(default=False, metadata=about("Samples the logarithm."))
-    step: float | None = field(default=None, metadata=about("The distance between values.", above=0))
+    low: float = run_key(MISSING, "The least value.")
+    high: float = run_key(MISSING, "The greatest value.")
+    log: bool = run_key(False, "Samples the logarithm.")
+    step: float | None = run_key(None, "The distance between values.", above=0)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Spec:
-    options: Options
+    options: SweepOptions
     grid: tuple[Axis, ...]
     seeds: tuple[Axis, ...]  # one, or none
     space: tuple[Axis, ...]  # what is searched
@@ -112,7 +112,7 @@ def read_spec(root: Block) -> Spec:
     block = _block(root, "sweep", "sweep")
     if block is None:
         raise ConfigError("The config has no sweep block. Add one, such as sweep { grid { lr = [1e-5, 3e-5] } }.")
-    options = Options(**_fields(block, Options, "sweep", blocks=BLOCKS))
+    options = SweepOptions(**_fields(block, SweepOptions, "sweep", blocks=BLOCKS))
     grid, search, slurm = (_block(block, name, f"sweep.{name}") for name in BLOCKS)
     seeds = block.entries.get("seeds")
     on_slurm = options.executor == "slurm" or (options.executor == "auto" and slurm is not None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-import nlpmt.tasks.benchmarks  # noqa: F401  (importing it registers the built-in tasks)
+import nlpmt.benchmarks  # noqa: F401  (importing it registers the built-in tasks)
 from nlpmt.config import Config, Declaration, TaskNames
 from nlpmt.console import table
 from nlpmt.errors import ConfigError

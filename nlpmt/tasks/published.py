@@ -12,7 +12,7 @@ from nlpmt.data.hub import CONVERTED, Address
 from nlpmt.tasks.files import DataFile
 
 
-class Part(NamedTuple):
+class PublishedFile(NamedTuple):
     """One file below `data_dir`."""
 
     split: str
@@ -25,27 +25,31 @@ _GLUE, _SUPERGLUE = "nyu-mll/glue", "aps/super_glue"
 _SPLITS = {"train": "train", "val": "validation", "test": "test"}
 
 
-def _splits(repository: str, folder: str, path: str, *rows: int, revision: str = "main") -> list[Part]:
+def _splits(repository: str, folder: str, path: str, *rows: int, revision: str = "main") -> list[PublishedFile]:
     """`rows` are those of train, val and, if the hub has it, test. The `{}` in `path` stands for the split."""
     pattern = "{}/{}/*.parquet" if revision == CONVERTED else "{}/{}-*.parquet"
     return [
-        Part(split, path.format(split), Address(repository, pattern.format(folder, name), revision), count)
+        PublishedFile(split, path.format(split), Address(repository, pattern.format(folder, name), revision), count)
         for (split, name), count in zip(_SPLITS.items(), rows, strict=False)
     ]
 
 
-def _diagnostic(repository: str, folder: str, name: str, rows: int) -> list[Part]:
-    return [Part("test", f"{name}_diagnostics/test.jsonl", Address(repository, f"{folder}/test-*.parquet"), rows)]
-
-
-def _mnli_half(folder: str, half: str, *rows: int) -> list[Part]:
+def _diagnostic(repository: str, folder: str, name: str, rows: int) -> list[PublishedFile]:
     return [
-        Part(split, f"{folder}/{split}.jsonl", Address(_GLUE, f"mnli/{_SPLITS[split]}_{half}-*.parquet"), count)
+        PublishedFile("test", f"{name}_diagnostics/test.jsonl", Address(repository, f"{folder}/test-*.parquet"), rows)
+    ]
+
+
+def _mnli_half(folder: str, half: str, *rows: int) -> list[PublishedFile]:
+    return [
+        PublishedFile(
+            split, f"{folder}/{split}.jsonl", Address(_GLUE, f"mnli/{_SPLITS[split]}_{half}-*.parquet"), count
+        )
         for split, count in zip(("val", "test"), rows, strict=True)
     ]
 
 
-PUBLISHED: dict[str, list[Part]] = {
+PUBLISHED: dict[str, list[PublishedFile]] = {
     "cola": _splits(_GLUE, "cola", "cola/{}.jsonl", 8551, 1043, 1063),
     "sst": _splits(_GLUE, "sst2", "sst/{}.jsonl", 67349, 872, 1821),
     "mrpc": _splits(_GLUE, "mrpc", "mrpc/{}.jsonl", 3668, 408, 1725),

@@ -8,8 +8,8 @@ from typing import Any
 
 from nlpmt import storage
 from nlpmt.console import log, table
-from nlpmt.evaluation import Score
 from nlpmt.run_files import JOURNAL, TENSORBOARD
+from nlpmt.training.evaluation import Score
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress, averages
 

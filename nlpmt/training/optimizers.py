@@ -92,8 +92,8 @@ def step_in_threads(optimizer: optim.Optimizer, threads: int) -> None:
         ]
         return view
 
-    moving = (weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None)
-    in_threads(lambda view: view.step(), [restricted_to(set(own)) for own in balanced(moving, threads)], threads)
+    trainable = (weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None)
+    in_threads(lambda view: view.step(), [restricted_to(set(own)) for own in balanced(trainable, threads)], threads)
 
 
 class Schedule:

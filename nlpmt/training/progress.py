@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from nlpmt.errors import ConfigError, suggest
-from nlpmt.evaluation import Score
+from nlpmt.training.evaluation import Score
 from nlpmt.training.phase import Phase
 
 

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from nlpmt.batch import Batch, HeadOutput, size
-from nlpmt.evaluation import Score, current_metrics, read_metrics
 from nlpmt.tasks.base import Task, tally_of
+from nlpmt.training.evaluation import Score, current_metrics, read_metrics
 
 _CONTAINERS = {kind.__name__: kind for kind in (tuple, set, frozenset, dict)}
 

@@ -11,12 +11,12 @@ from nlpmt import console, interrupts
 from nlpmt.console import log
 from nlpmt.data.plan import Part, Update
 from nlpmt.errors import ConfigError, Interrupted
-from nlpmt.evaluation import evaluate, in_batches, stop_if_asked
 from nlpmt.hashing import stable_key
-from nlpmt.model.multitask import MultiTaskModel, Pass
+from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import generator_state, seed_generators
 from nlpmt.parallel import Strategy
 from nlpmt.training.checkpoints import OPTIMIZER, Checkpoint, CheckpointStore
+from nlpmt.training.evaluation import evaluate, in_batches, stop_if_asked
 from nlpmt.training.journal import Journal
 from nlpmt.training.optimizers import optimizer_tensors, restore_optimizer
 from nlpmt.training.phase import Phase
@@ -133,8 +133,10 @@ class Trainer:
         data = self.phase.tasks[part.task]
         at_once = len(part.positions) if self.strategy.setup.shards else data.task.options.batch_size
         batches = [data["train"].batch(rows) for rows in in_batches(part.positions, at_once)]
-        work = Pass(data.task.head_name, key, train_encoder=self.progress.step >= self.phase.options.head_warmup_steps)
-        return PartInputs(batches, work, self.phase.loss_scales[part.task])
+        spec = ForwardSpec(
+            data.task.head_name, key, train_encoder=self.progress.step >= self.phase.options.head_warmup_steps
+        )
+        return PartInputs(batches, spec, self.phase.loss_scales[part.task])
 
     def _rate_factor(self, updates_made: int) -> float:
         return self.phase.schedule(updates_made) * self.progress.rate_factor

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, size
 from nlpmt.config import TrainOptions
 from nlpmt.errors import RunError
-from nlpmt.model.multitask import MultiTaskModel, Pass
+from nlpmt.kernels.sparse_embedding_grads import Tables
+from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.parallel import Strategy
 from nlpmt.parallel.threads import balanced, in_threads
 from nlpmt.training.optimizers import build_optimizer, set_rate, step_in_threads
-from nlpmt.training.tables import Tables
 
 _ADVICE = "The checkpoints so far are intact. A lower lr, under a new run_name, often helps."
 
@@ -23,7 +23,7 @@ class PartInputs(NamedTuple):
     """One task's examples in an update. With `shards` they are one batch, which the strategy cuts."""
 
     batches: Sequence[Batch]
-    work: Pass
+    spec: ForwardSpec
     loss_scale: float = 1.0
 
 
@@ -87,20 +87,20 @@ class Updater:
         if unread and not unread[1].isfinite() and (not self.scaler.is_enabled() or self.scaler.get_scale() < 1e-6):
             raise RunError(f"{unread[0]}: the gradient's norm is {float(unread[1])}. {_ADVICE}")
 
-    def accumulate(self, batches: Sequence[Batch], work: Pass, loss_scale: float = 1.0) -> list[HeadOutput]:
+    def accumulate(self, batches: Sequence[Batch], spec: ForwardSpec, loss_scale: float = 1.0) -> list[HeadOutput]:
         """Leave the gradient of `loss_scale` times the mean loss over all the batches, on this pass's weights alone."""
         assert len(batches) == 1 or not self.strategy.setup.shards, "the shards are those of the whole part"
         # The true divisor is known only after the last head has run. The number of examples stands in for it, and
         # for most heads is the same.
         examples = sum(map(size, batches))
         weight = self.scaler.scale(torch.full((), loss_scale / examples, device=self.strategy.device))
-        results = [self.strategy.train(batch, work, weight, batch is batches[-1]) for batch in batches]
+        results = [self.strategy.train(batch, spec, weight, batch is batches[-1]) for batch in batches]
 
         # Some wrappers give an idle head a gradient of zero and others none, and an optimizer tells the two apart.
-        moving = set(self.model.moving(work))
+        trainable = set(self.model.trainable_parameters(spec))
         count = sum(result.loss_count for result in results)
         for parameter in self._weights:
-            if parameter not in moving:
+            if parameter not in trainable:
                 parameter.grad = None
             elif parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
@@ -110,7 +110,7 @@ class Updater:
 
     def _term(self, part: PartInputs) -> LossTerm:
         # Shards are exchanged in a form that is fixed beforehand, and a tied head makes a table's gradient dense.
-        tied = set(self.model.branch(part.work.head).parameters()) if self.strategy.setup.shards else ()
+        tied = set(self.model.branch(part.spec.head).parameters()) if self.strategy.setup.shards else ()
         with self._tables.sparse(but=tied):
             results = self.accumulate(*part)
         gradient: dict[Tensor, Tensor] = {}

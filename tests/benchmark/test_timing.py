@@ -10,11 +10,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmark import ablation, scale, speed, workload
 from benchmark.turns import Command, in_turns
 from benchmark.workload import Timing
-from nlpmt import evaluation
-from nlpmt.experiment import allocator
-from nlpmt.model import attention, last_layer, layout, products
-from nlpmt.model.multitask import Pass
-from nlpmt.training import optimizers, tables
+from nlpmt.kernels import onednn_linear, sparse_embedding_grads
+from nlpmt.model import attention, last_layer, layout
+from nlpmt.model.multitask import ForwardSpec
+from nlpmt.runs import allocator
+from nlpmt.training import evaluation, optimizers
 from tests import support
 from tests.model.test_encoder import build
 
@@ -49,7 +49,7 @@ def test_the_needed_operations_are_those_that_torch_counts(tiny_model, tmp_path)
     model, batch = build(tiny_model(), tmp_path)
     one = {name: column[1:2] for name, column in batch.items()}
     with FlopCounterMode(display=False) as counter:
-        model.train()(one, Pass("toy"))
+        model.train()(one, ForwardSpec("toy"))
     length, head = len(one["input_ids"].values), 2 * (32 * 32 + 32 * 3)
     assert speed.needed_operations([length], 2, 32, 2, 64) == counter.get_total_flops() - head
 
@@ -94,11 +94,16 @@ def test_a_side_that_fails_ends_the_race_with_its_own_words(tmp_path):
 
 @pytest.mark.parametrize("switch", ablation.SWITCHES)
 def test_each_switch_changes_something_that_exists(switch, monkeypatch):
-    settings = [(last_layer, "SHORTCUTS"), (optimizers, "_CLASSES"), (attention, "TOKENS_PER_RUN"), (tables, "LARGE")]
+    settings = [
+        (last_layer, "SHORTCUTS"),
+        (optimizers, "_CLASSES"),
+        (attention, "TOKENS_PER_RUN"),
+        (sparse_embedding_grads, "LARGE"),
+    ]
     settings += [
         (layout, "GROUP_COST"),
         (layout, "GPU_GROUP_COST"),
-        (products, "FEWEST_ROWS"),
+        (onednn_linear, "FEWEST_ROWS"),
         (evaluation, "SORTED_BATCHES"),
         (allocator, "KEPT_BYTES"),
     ]

@@ -154,7 +154,7 @@ def _keys():
         "<task>.": keys.PER_TASK,
         "tasks.<task>.": keys.DECLARATION,
         "lora.": keys.keys_of(LoraOptions),
-        "sweep.": keys.keys_of(spec.Options),
+        "sweep.": keys.keys_of(spec.SweepOptions),
         "sweep.slurm.": keys.keys_of(spec.SlurmOptions),
         "sweep.search.": keys.keys_of(spec.SearchOptions),
         "sweep.search.<key>.": keys.keys_of(spec.Bounds),

@@ -16,7 +16,7 @@ from unittest import mock
 
 import nlpmt
 from nlpmt import run_files
-from nlpmt.experiment.entry import load_config
+from nlpmt.runs.entry import load_config
 from nlpmt.sweep.cells import Cells
 from nlpmt.sweep.driver import Sweep
 from nlpmt.training.trainer import Trainer

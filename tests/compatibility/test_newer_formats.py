@@ -9,7 +9,7 @@ import pytest
 
 import nlpmt
 from nlpmt import cli
-from nlpmt.download.folder import MANIFEST as DOWNLOADS
+from nlpmt.benchmarks.download.folder import MANIFEST as DOWNLOADS
 from nlpmt.inference.export import RECORD as EXPORT
 from tests.inference.runs import snapshot
 

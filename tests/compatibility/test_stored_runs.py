@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import nlpmt
 from nlpmt import cli
-from nlpmt.experiment.entry import load_config
+from nlpmt.runs.entry import load_config
 from nlpmt.sweep.driver import sweep
 from nlpmt.training.trainer import Trainer
 from tests import support

@@ -1,3 +1,3 @@
-from tests.download.loopback import hub, offline
+from tests.benchmarks.download.loopback import hub, offline
 
 __all__ = ["hub", "offline"]

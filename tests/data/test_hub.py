@@ -3,7 +3,7 @@ import pytest
 from nlpmt.config import Declaration
 from nlpmt.errors import ConfigError, DataError, RunError
 from nlpmt.tasks.declared import declare
-from tests.download.loopback import class_label, parquet
+from tests.benchmarks.download.loopback import class_label, parquet
 from tests.support import sentences
 from tests.tasks.bench import surveyed
 

@@ -7,11 +7,11 @@ import pytest
 from pyhocon import ConfigFactory
 
 from nlpmt.sweep import driver, scheduler
+from tests.benchmarks import reading_samples, samples
 from tests.docs.reader import Reader
 from tests.docs.shell import Shell
 from tests.support import ROOT, sentences
 from tests.sweep.conftest import InProcess
-from tests.tasks.benchmarks import reading_samples, samples
 
 # Each command's config is read several times, and pyhocon builds its grammar anew at every call.
 _parse_once = cache(ConfigFactory.parse_string)

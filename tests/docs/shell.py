@@ -19,9 +19,9 @@ from unittest import mock
 import pytest
 
 from nlpmt import cli
+from nlpmt.benchmarks.download.names import published_tasks
 from nlpmt.config import Config, read_layers
-from nlpmt.download.names import published_tasks
-from nlpmt.experiment.entry import load_config, run
+from nlpmt.runs.entry import load_config, run
 from nlpmt.sweep.spec import read_spec
 from tests.docs.pages import read
 from tests.support import ROOT

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 import nlpmt
 from nlpmt.model.encoder import Encoder
 from tests import support
+from tests.benchmarks import samples
 from tests.inference.runs import LORA, snapshot
-from tests.tasks.benchmarks import samples
 
 EXPORTABLE = ("moods", "twins", "pets", "pick", "words", "answers", "lm")
 

@@ -10,9 +10,9 @@ from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.inputs.objects import from_objects
 from nlpmt.tasks.preparation import adopt
 from tests import support
-from tests.tasks.benchmarks import reading_samples, samples
+from tests.benchmarks import reading_samples, samples
 
-BUILT_IN = {name: cls for name, cls in task_classes({}).items() if cls.__module__.startswith("nlpmt.tasks.")}
+BUILT_IN = {name: cls for name, cls in task_classes({}).items() if cls.__module__.startswith("nlpmt.")}
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import sys
 import pytest
 from sklearn.metrics import accuracy_score
 
-from nlpmt import evaluation
+from nlpmt.training import evaluation
 from tests import support
 from tests.inference.runs import KINDS, snapshot, write_jsonl
 

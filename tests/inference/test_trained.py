@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import nlpmt
-from nlpmt import evaluation
+from nlpmt.training import evaluation
 from tests import support
 from tests.inference.runs import LORA, write_jsonl
 

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from nlpmt.batch import model_inputs
-from nlpmt.model import attention, varlen
-from nlpmt.model.multitask import Pass
+from nlpmt.kernels import varlen
+from nlpmt.model import attention
+from nlpmt.model.multitask import ForwardSpec
 from tests import support
 from tests.model.test_encoder import build, step
 
@@ -55,7 +56,7 @@ def test_a_kernel_is_used_only_if_it_passes_the_probe(causal, window, monkeypatc
 def test_the_passes_read_nothing_back_from_the_device(architecture, keyed, tiny_model, tmp_path):
     """A meta tensor has no values, so any read that would make the host wait for a GPU fails here."""
     model, batch = build(tiny_model(architecture), tmp_path, split_invariant=keyed)
-    model.train().to("meta")(model_inputs(batch, torch.device("meta")), Pass("toy")).loss_sum.backward()
+    model.train().to("meta")(model_inputs(batch, torch.device("meta")), ForwardSpec("toy")).loss_sum.backward()
     assert all(weight.grad.is_meta for weight in model.parameters())
 
 

@@ -9,7 +9,7 @@ from nlpmt.batch import Ragged, cut, gather, on_host
 from nlpmt.config import HeadOptions, TaskOptions
 from nlpmt.model import layout
 from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import MultiTaskModel, Pass
+from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.tasks.preparation import TaskData
 from tests import support
 from tests.support import ARCHITECTURES
@@ -45,7 +45,7 @@ def build(folder, cache, head=None, precision="fp32", **options):
 
 def step(model, batch, parts=1, key=7):
     model.zero_grad()
-    results = [model(shard, Pass("toy", key)) for shard in cut(batch, parts)]
+    results = [model(shard, ForwardSpec("toy", key)) for shard in cut(batch, parts)]
     sum(result.loss_sum for result in results).backward()
     gradients = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
     return {"logits": gather([on_host(result) for result in results]).outputs["logits"], **gradients}
@@ -118,7 +118,7 @@ def test_checkpointing_saves_fewer_activations(tiny_model, tmp_path):
         model, batch = build(tiny_model("albert"), tmp_path, **options)
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
-            model.train()(batch, Pass("toy"))
+            model.train()(batch, ForwardSpec("toy"))
         return sum(sizes)
 
     assert saved(gradient_checkpointing=True) < saved() / 4
@@ -146,8 +146,11 @@ def test_randomness_out_of_reach_is_named_in_the_log(lab, tmp_path):
 def test_logits_are_the_same_alone_whatever_the_padding_token(special, packing, tmp_path):
     folder = support.build_model(tmp_path / "gpt", "gpt2", support.byte_tokenizer(False, **special))
     model, batch = build(folder, tmp_path, packing=packing)
-    alone = [model.eval()({k: v[i : i + 1] for k, v in batch.items()}, Pass("toy")).outputs["logits"] for i in range(8)]
-    torch.testing.assert_close(model(batch, Pass("toy")).outputs["logits"], torch.cat(alone), atol=1e-5, rtol=0)
+    alone = [
+        model.eval()({k: v[i : i + 1] for k, v in batch.items()}, ForwardSpec("toy")).outputs["logits"]
+        for i in range(8)
+    ]
+    torch.testing.assert_close(model(batch, ForwardSpec("toy")).outputs["logits"], torch.cat(alone), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("architecture", ["bert", "albert", "gpt2"])
@@ -157,7 +160,7 @@ def test_output_modes_give_the_stock_layers(architecture, mode, top, tiny_model,
     model, batch = build(folder, tmp_path, transformers_output_mode=mode, transformers_max_layer=top)
     seen = []
     model.branch("toy").head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].tokens))
-    model.eval()(batch, Pass("toy"))
+    model.eval()(batch, ForwardSpec("toy"))
     stock, ids = transformers.AutoModel.from_pretrained(folder).eval(), next(iter(batch["input_ids"][1:2]))
     layers = [state[0] for state in stock(ids[None], output_hidden_states=True).hidden_states]
     words = stock.get_input_embeddings()(ids)

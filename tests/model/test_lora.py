@@ -7,8 +7,8 @@ from safetensors.torch import load_file
 
 from nlpmt import UserError
 from nlpmt.config import LoraOptions
-from nlpmt.experiment.dry_run import dry_run
-from nlpmt.experiment.entry import load_config
+from nlpmt.runs.dry_run import dry_run
+from nlpmt.runs.entry import load_config
 from tests import support
 from tests.model.test_encoder import build, step
 

@@ -7,20 +7,20 @@ from scipy import stats
 
 from nlpmt.batch import Ragged
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import Draws, Dropout, drawing
+from nlpmt.model.randomness import Dropout, DropoutKeys, using_keys
 
 
 def draws(key=1, positions=range(64), length=32, sequences=1):
     counts = torch.full((len(positions),), sequences)
     layout = Layout(Ragged(torch.full((int(counts.sum()),), length), counts), torch.device("cpu"), True)
-    return Draws(key, torch.tensor(list(positions)), layout)
+    return DropoutKeys(key, torch.tensor(list(positions)), layout)
 
 
 def dropped(rate=0.5, place="a", width=256, calls=1, **options):
     """`[tokens, width]`, true where the last of `calls` calls dropped."""
     module, state = Dropout(rate), draws(**options)
     module.place = place
-    with drawing(state):
+    with using_keys(state):
         return [module(torch.ones(len(state.layout.positions), width)) for _ in range(calls)][-1].numpy() == 0
 
 
@@ -39,7 +39,7 @@ def test_rate_overall_in_each_row_and_in_each_column(rate):
 
 
 def test_the_mean_is_kept():
-    with drawing(draws()):
+    with using_keys(draws()):
         kept = Dropout(0.1)(torch.ones(2048, 255))
     assert kept.unique().tolist() == pytest.approx([0, 1 / 0.9], rel=1e-4)
 
@@ -86,7 +86,7 @@ def test_a_mask_follows_its_example_and_ignores_the_global_generator():
 
 def test_rows_given_by_lengths_follow_their_example():
     def mask(positions, lengths):
-        with drawing(draws(positions=positions)):
+        with using_keys(draws(positions=positions)):
             return Dropout(0.5)(torch.ones(sum(lengths), 64), torch.tensor(lengths))
 
     assert torch.equal(mask([3, 4], [2, 5])[2:], mask([4], [5]))

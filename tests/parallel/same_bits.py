@@ -12,7 +12,7 @@ import torch
 from nlpmt import ClassificationTask, DistributedStrategy, Example, MaskedLMTask, TaggingTask
 from nlpmt.batch import cut_by_length, model_inputs, take
 from nlpmt.config import DeviceOptions, TrainOptions
-from nlpmt.model.multitask import Pass
+from nlpmt.model.multitask import ForwardSpec
 from nlpmt.parallel import Machine, choose_setup, exchange, shards, tree
 from nlpmt.training.update import PartInputs, Updater
 from tests import support
@@ -68,7 +68,7 @@ class Prose(MaskedLMTask):
 
 def by_plain_torch(model, batch, work, count):
     """The gradient and the loss of each shard by an ordinary backward pass, added up as the manual says."""
-    weights, gradients, losses = model.moving(work), [], []
+    weights, gradients, losses = model.trainable_parameters(work), [], []
     for rows in cut_by_length(batch, count):
         with mock.patch("torch.is_autocast_cache_enabled", lambda: False):
             result = model(model_inputs(take(batch, rows), weights[0].device), work)
@@ -90,7 +90,7 @@ def gradients_are_those_of_plain_torch(folder, seeds, strategy_for):
             chance = random.Random(seed)
             task, data = chance.choice(list(zip(tasks, datasets, strict=True)))
             batch = data.batch(np.array(chance.sample(range(EXAMPLES), chance.choice((1, 2, 3, 7, 16, 33)))))
-            work, strategy = Pass(task.name, seed, train_encoder=chance.random() < 0.8), strategy_for(chance)
+            work, strategy = ForwardSpec(task.name, seed, train_encoder=chance.random() < 0.8), strategy_for(chance)
             model.precision, large = chance.choice(("fp32", "bf16", "fp16")), chance.choice((1, 1000, 10**9))
             with (
                 mock.patch.multiple(shards, LARGE=large, LARGE_AMONG_THREADS=large),

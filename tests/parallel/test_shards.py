@@ -12,7 +12,7 @@ from nlpmt.batch import Ragged, cut_by_length
 from nlpmt.config import TrainOptions
 from nlpmt.config.schema import Optimizer
 from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import Pass
+from nlpmt.model.multitask import ForwardSpec
 from nlpmt.parallel import Setup, shards
 from nlpmt.parallel.determinism import CUBLAS_WORKSPACE, deterministic
 from nlpmt.parallel.launch import launch
@@ -86,7 +86,10 @@ def trained(folder, cache, strategy, *tasks, **options):
         updater = Updater(model, strategy, TrainOptions(lr=1e-2, max_grad_norm=0.1, **options))
         for step in range(3):
             rows = np.arange(9) + 9 * step
-            updater([PartInputs([d.batch(rows)], Pass(t.name, step)) for t, d in zip(tasks, datasets, strict=True)], 1)
+            updater(
+                [PartInputs([d.batch(rows)], ForwardSpec(t.name, step)) for t, d in zip(tasks, datasets, strict=True)],
+                1,
+            )
     states = (updater.optimizer.state[weight] for weight in model.parameters())
     return model.sha256(), [bits(torch.as_tensor(value)) for state in states for value in state.values()]
 
@@ -116,7 +119,9 @@ def test_several_parts_in_an_update_have_the_same_bits_on_any_threads(model_with
 def test_several_parts_move_the_weights_by_the_sum_of_their_mean_losses(count, model_with_a_table, tmp_path):
     tasks, strategy = (Parity(), Sizes(), Prose()), on_threads(count)
     model, *datasets = Rig(strategy, model_with_a_table, tmp_path).build(*tasks)
-    parts = [PartInputs([data.batch(range(8))], Pass(t.name, 1), 0.5) for t, data in zip(tasks, datasets, strict=True)]
+    parts = [
+        PartInputs([data.batch(range(8))], ForwardSpec(t.name, 1), 0.5) for t, data in zip(tasks, datasets, strict=True)
+    ]
     results = [model.train()(part.batches[0], part.work) for part in parts]
     weights = list(model.parameters())
     slopes = torch.autograd.grad(sum(0.5 * result.loss_sum / result.loss_count for result in results), weights)
@@ -138,7 +143,7 @@ def test_a_second_pass_replays_the_first_so_a_loss_can_span_the_update(tiny_mode
     def loss(vectors):
         return torch.nn.functional.cross_entropy(vectors[:6] @ vectors[6:].T, torch.arange(6))
 
-    task, strategy, work = Parity(), on_threads(4, 2), Pass("parity", 7)
+    task, strategy, work = Parity(), on_threads(4, 2), ForwardSpec("parity", 7)
     task.build_head = lambda backbone: Cached()
     model, data = Rig(strategy, tiny_model(), tmp_path).build(task)
     batch, weights = data.batch(range(12)), list(model.parameters())
@@ -169,7 +174,7 @@ class Tangled(Head):
 @pytest.mark.parametrize("count", [1, 2, 5])
 def test_every_weight_gets_a_gradient_of_its_own(count, large, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "LARGE", large)
-    task, strategy, work = Parity(), on_threads(count), Pass("parity")
+    task, strategy, work = Parity(), on_threads(count), ForwardSpec("parity")
     task.build_head = lambda backbone: Tangled()
     model, data = Rig(strategy, tiny_model(), tmp_path).build(task)
     batch, weights = data.batch(range(8)), list(model.branch("parity").parameters())
@@ -188,7 +193,7 @@ def test_shards_run_side_by_side_each_on_one_thread_and_the_process_is_left_as_i
     with torch_threads(2):
         with on_threads(3, 3) as strategy:
             strategy.prepare(model)
-            strategy.evaluate(data.batch(range(30)), Pass("parity"))
+            strategy.evaluate(data.batch(range(30)), ForwardSpec("parity"))
             assert torch.get_num_threads() == 1
         assert torch.get_num_threads() == 2
     assert sorted(seen) == [(0, 1), (1, 1), (2, 1)]
@@ -202,7 +207,7 @@ def test_gradient_checkpointing_changes_no_bit(tiny_model, tmp_path):
         model, data = rig.build(Sizes(), encoder=encoder)
         model.precision = "bf16"
         rig.strategy.prepare(model.train())
-        rig.strategy.train(data.batch(range(20)), Pass("sizes"), torch.ones(()), last=True)
+        rig.strategy.train(data.batch(range(20)), ForwardSpec("sizes"), torch.ones(()), last=True)
         found.append([bits(weight.grad) for weight in model.parameters()])
     assert found[0] == found[1]
 

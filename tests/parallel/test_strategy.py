@@ -6,7 +6,7 @@ import torch
 
 from nlpmt import DataParallelStrategy, Strategy
 from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import Pass
+from nlpmt.model.multitask import ForwardSpec
 from nlpmt.parallel import Setup
 from nlpmt.parallel.data_parallel import ThreadParallel
 from nlpmt.parallel.launch import launch
@@ -82,7 +82,7 @@ def test_a_scorer_inside_forward_races_and_ours_does_not(replicas, tiny_model, t
 
     model.branch("scripted").head.register_forward_hook(score_inside_forward)
     rig.strategy.prepare(model)
-    rig.strategy.evaluate(data.batch(range(100)), Pass("scripted"))
+    rig.strategy.evaluate(data.batch(range(100)), ForwardSpec("scripted"))
     assert task.get_metrics() == {} and task.scored == []
     for _ in range(5):
         score = scenarios.evaluate(model, rig.strategy, task, data)
@@ -141,7 +141,7 @@ def test_torchs_own_replicas_give_the_same_gradients(architecture, options, tiny
     assert not any("moods" in name for name in found)
 
     rig.strategy.prepare(model)
-    rig.strategy.train(data.batch(range(7)), Pass("words"), torch.ones(()), last=True)
+    rig.strategy.train(data.batch(range(7)), ForwardSpec("words"), torch.ones(()), last=True)
     assert all(p.grad is not None and not p.grad.any() for p in model.branch("moods").parameters()), "as on GPUs"
 
 
@@ -151,7 +151,7 @@ def test_an_error_in_a_replica_reaches_the_caller(tiny_model, tmp_path):
     model.branch("moods").register_forward_hook(lambda *_: 1 / 0)
     rig.strategy.prepare(model)
     with pytest.raises(ZeroDivisionError):
-        rig.strategy.evaluate(data.batch(range(4)), Pass("moods"))
+        rig.strategy.evaluate(data.batch(range(4)), ForwardSpec("moods"))
 
 
 def test_weights_move_between_wrappers_under_the_same_names(tiny_model, tmp_path):
@@ -168,7 +168,7 @@ def test_weights_move_between_wrappers_under_the_same_names(tiny_model, tmp_path
     support.assert_same_tensors(wrapped.weights(), plain.weights())
     batch = data.batch(range(4))
     (single := threads(1)).prepare(plain.eval())
-    expected = single.evaluate(batch, Pass("moods")).outputs["logits"]
+    expected = single.evaluate(batch, ForwardSpec("moods")).outputs["logits"]
     single.prepare(wrapped.eval())
     with torch.compiler.set_stance("default", force_backend="eager"):  # traces the layers, and needs no compiler
-        assert torch.equal(single.evaluate(batch, Pass("moods")).outputs["logits"], expected)
+        assert torch.equal(single.evaluate(batch, ForwardSpec("moods")).outputs["logits"], expected)

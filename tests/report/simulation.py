@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from nlpmt.report import bootstrap
-from nlpmt.report.terms import terms_of, units_of
+from nlpmt.report.sufficient_stats import terms_of, units_of
 
 MEANS, LUCK, NOISE, RESAMPLES = (0.95, 0.8), 0.3, 0.5, 400
 ANSWERS_IN_A_GROUP = 4

@@ -4,7 +4,7 @@ from scipy import stats
 
 from nlpmt.report import bootstrap
 from nlpmt.report.study import Study
-from nlpmt.report.terms import terms_of
+from nlpmt.report.sufficient_stats import terms_of
 from tests.report import simulation
 from tests.report.folders import answers, write_lines, write_run
 

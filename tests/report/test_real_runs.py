@@ -7,11 +7,11 @@ import pytest
 
 from nlpmt.report.predictions import read_predictions
 from nlpmt.report.study import Study
-from nlpmt.report.terms import terms_of
+from nlpmt.report.sufficient_stats import terms_of
 from tests import support
+from tests.benchmarks.samples import write_samples
+from tests.kinds.joint import TASKS, record
 from tests.report.folders import report
-from tests.tasks.benchmarks.samples import write_samples
-from tests.tasks.kinds.joint import TASKS, record
 
 
 def test_every_kinds_scores_are_recomputed_from_its_predictions(lab):

@@ -20,8 +20,8 @@ class InProcess(Executor):
 
     def start(self, run):
         self.started.append(run)
-        (settings := run.desk / "settings.conf").write_text(dump_config(run.config))
-        run.log = run.desk / "job.log"
+        (settings := run.job_dir / "settings.conf").write_text(dump_config(run.config))
+        run.log = run.job_dir / "job.log"
         try:
             nlpmt.run(settings)
         except (nlpmt.UserError, nlpmt.RunError) as error:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from nlpmt import cli
-from nlpmt.experiment.entry import load_config
+from nlpmt.runs.entry import load_config
 from nlpmt.sweep.cells import Cells
 from nlpmt.sweep.driver import Sweep
 from tests.support import ROOT

@@ -18,7 +18,7 @@ from nlpmt.errors import UserError
 from nlpmt.parallel import Machine
 from nlpmt.sweep import local, scheduler, slurm
 from nlpmt.sweep.job import Job
-from nlpmt.sweep.spec import Options
+from nlpmt.sweep.spec import SweepOptions
 from tests.support import ROOT
 
 SAVER = """
@@ -129,7 +129,7 @@ def test_after_ctrl_c_the_same_command_resumes(lab, capsys, monkeypatch):
 
 def test_cores_are_shared_out_and_busy_gpus_left_alone(programs, tmp_path, monkeypatch):
     def places(machine, cuda="auto", **options):
-        executor = local.LocalExecutor(Options(**options), DeviceOptions(cuda=cuda), tmp_path, machine)
+        executor = local.LocalExecutor(SweepOptions(**options), DeviceOptions(cuda=cuda), tmp_path, machine)
         return executor._idle, executor.machine.cores
 
     assert places(Machine(2)) == ([""], 2) and places(Machine(18)) == ([""] * 4, 4)

@@ -6,7 +6,7 @@ from filelock import FileLock
 from nlpmt import cli
 from nlpmt.errors import UserError
 from nlpmt.sweep import scheduler
-from tests.experiment.test_folder import PLUGIN
+from tests.runs.test_folder import PLUGIN
 from tests.support import assert_same_tensors
 
 
@@ -78,7 +78,7 @@ def test_a_finished_run_counts_only_if_it_answers_the_config_and_the_data(sweep,
         sweep("sweep.seeds = 1")
 
 
-@pytest.mark.parametrize("lock", [lambda run: run.desk / "claim.lock", lambda run: run.config.run_dir / ".lock"])
+@pytest.mark.parametrize("lock", [lambda run: run.job_dir / "claim.lock", lambda run: run.config.run_dir / ".lock"])
 def test_a_run_that_another_process_holds_is_left_to_it(lock, sweep, lab, monkeypatch):
     taken, free = sweep("sweep.seeds = [1, 2]", dry_run=True)
     other = FileLock(lock(taken), thread_local=False)

@@ -6,7 +6,7 @@ import torch
 from nlpmt.batch import model_inputs
 from nlpmt.config import Declaration, HeadOptions, InputOptions, TaskOptions
 from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import MultiTaskModel, Pass
+from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.tasks.declared import declare
 from nlpmt.tasks.preparation import TaskData
 from tests import support
@@ -49,4 +49,4 @@ class Bench:
 
 
 def forward(model, batch, key=0):
-    return model(model_inputs(batch, torch.device("cpu")), Pass("toy", key))
+    return model(model_inputs(batch, torch.device("cpu")), ForwardSpec("toy", key))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nlpmt import Example, ExtractiveQATask, UserError
-from nlpmt.experiment.entry import load_config
+from nlpmt.runs.entry import load_config
 from nlpmt.tasks import preparation
 from nlpmt.tasks.catalogue import create_tasks
 from nlpmt.tasks.preparation import TaskData

@@ -7,7 +7,7 @@ import transformers
 import nlpmt
 from nlpmt import cli
 from tests import support
-from tests.tasks.benchmarks import samples
+from tests.benchmarks import samples
 
 RECIPE = support.ROOT / "benchmark/published.conf"
 EPOCHS, RATE = 6, 2e-3

@@ -7,7 +7,7 @@ import pytest
 
 from nlpmt.config import TrainOptions
 from nlpmt.data.plan import BatchPlan, Stream
-from nlpmt.evaluation import Score
+from nlpmt.training.evaluation import Score
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress, averages
 

@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> None:
     )
     options = parser.parse_args(arguments)
 
-    from nlpmt.download import download
+    from nlpmt.benchmarks.download import download
 
     with console.log_to_console():
         outcomes = download(options.names, options.to.expanduser())

@@ -14,10 +14,10 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--output", metavar="FILE", help="standard output by default")
     options = parser.parse_args(arguments)
 
-    from nlpmt.experiment.results import json_line
     from nlpmt.inference import scoring
     from nlpmt.inference.stored import StoredRun
     from nlpmt.inference.streams import STANDARD, examples_in, output_file
+    from nlpmt.runs.results import json_line
 
     with ExitStack() as stack:
         output = stack.enter_context(results_only())

@@ -9,8 +9,8 @@ from pathlib import Path
 from nlpmt.data.readers import limits
 from nlpmt.data.readers.columns import Header
 from nlpmt.data.readers.dialect import DETECT, Dialect
-from nlpmt.data.readers.record import Malformed, Origin, Record, Row
-from nlpmt.data.readers.source import Source, no_records, open_source
+from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
+from nlpmt.data.readers.source import TextFile, no_records, open_source
 from nlpmt.errors import DataError
 
 _Block = list[tuple[int, str]]  # the numbered lines of one sentence
@@ -30,7 +30,7 @@ def read_conll(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
         raise no_records(path)
     width = max(widths, key=lambda width: (widths[width], width))
     header = Header(str(path), [], width, {"words": 0, "tags": width - 1} if width > 1 else {"words": 0})
-    origin = Origin(path)
+    origin = FileInfo(path)
     return (_sentence(source, origin, header, block, dialect.separator) for block in _conll_blocks(source))
 
 
@@ -38,7 +38,7 @@ def read_conllu(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
     """One record for each sentence of a Universal Dependencies file, without multiword ranges and empty nodes."""
     source = open_source(path, dialect.encoding)
     header = Header(str(path), [*_CONLLU_COLUMNS, "sent_id", "text"], len(_CONLLU_COLUMNS), {"words": 1})
-    origin = Origin(path)
+    origin = FileInfo(path)
     empty = True
     for block in _blocks(source):
         if not all(line.startswith("#") for _, line in block):
@@ -48,7 +48,7 @@ def read_conllu(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
         raise no_records(path)
 
 
-def _blocks(source: Source) -> Iterator[_Block]:
+def _blocks(source: TextFile) -> Iterator[_Block]:
     block: _Block = []
     with source.open() as file:
         for number, line in enumerate(file, 1):
@@ -66,7 +66,7 @@ def _blocks(source: Source) -> Iterator[_Block]:
         yield block
 
 
-def _conll_blocks(source: Source) -> Iterator[_Block]:
+def _conll_blocks(source: TextFile) -> Iterator[_Block]:
     for block in _blocks(source):
         start = 0
         for end in [*(at for at, (_, line) in enumerate(block) if line.startswith("-DOCSTART-")), len(block)]:
@@ -81,7 +81,7 @@ def _fields(line: str, separator: str | None) -> list[str]:
     return [field.strip(" ") for field in line.split(separator or "\t")]
 
 
-def _sentence(source: Source, origin: Origin, header: Header, block: _Block, separator: str | None) -> Record:
+def _sentence(source: TextFile, origin: FileInfo, header: Header, block: _Block, separator: str | None) -> Record:
     tokens = []
     for number, line in block:
         fields = _fields(line, separator)
@@ -93,7 +93,7 @@ def _sentence(source: Source, origin: Origin, header: Header, block: _Block, sep
     return Row(origin, block[0][0], header, [list(column) for column in zip(*tokens, strict=True)])
 
 
-def _ud_sentence(source: Source, origin: Origin, header: Header, block: _Block) -> Record:
+def _ud_sentence(source: TextFile, origin: FileInfo, header: Header, block: _Block) -> Record:
     tokens: list[list[str]] = []
     comments = {}
     for number, line in block:

@@ -10,8 +10,8 @@ from nlpmt.data.readers import jsonvalues, limits
 from nlpmt.data.readers.columns import shorten
 from nlpmt.data.readers.dialect import DETECT, Dialect
 from nlpmt.data.readers.jsoncursor import Cursor
-from nlpmt.data.readers.record import Malformed, Object, Origin, Record
-from nlpmt.data.readers.source import Source, no_records, open_source
+from nlpmt.data.readers.record import FileInfo, Malformed, Object, Record
+from nlpmt.data.readers.source import TextFile, no_records, open_source
 from nlpmt.errors import BadRow
 
 _Shape = Literal["wrapper", "by id", "record"]
@@ -33,7 +33,7 @@ def read_json(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
     return read_jsonl(path, dialect) if _has_object_lines(source) else _document(source, dialect)
 
 
-def _has_object_lines(source: Source) -> bool:
+def _has_object_lines(source: TextFile) -> bool:
     """Whether the file is JSON lines, even if its first line is broken: a whole object on a line, and no comma."""
     with source.open() as file:
         read = iter(lambda: file.readline(limits.LINE_LENGTH), "")
@@ -53,14 +53,14 @@ def _parses(line: str) -> bool:
     return True
 
 
-def _record(origin: Origin, place: int | str, value: Any) -> Record:
+def _record(origin: FileInfo, place: int | str, value: Any) -> Record:
     if isinstance(value, dict):
         return Object(origin, place, value)
     return Malformed(origin, place, f'expected an object such as {{"text": "..."}}, but found {shorten(repr(value))}.')
 
 
-def _lines(source: Source, dialect: Dialect) -> Iterator[Record]:
-    origin = Origin(source.path, dialect.decimal, lambda: _lines(source, dialect))
+def _lines(source: TextFile, dialect: Dialect) -> Iterator[Record]:
+    origin = FileInfo(source.path, dialect.decimal, lambda: _lines(source, dialect))
     for number, line in source.filled_lines():
         if problem := source.flaw(line):
             yield Malformed(origin, number, problem)
@@ -75,8 +75,8 @@ def _lines(source: Source, dialect: Dialect) -> Iterator[Record]:
                 yield _record(origin, number, value)
 
 
-def _document(source: Source, dialect: Dialect) -> Iterator[Record]:
-    origin = Origin(source.path, dialect.decimal, lambda: _document(source, dialect))
+def _document(source: TextFile, dialect: Dialect) -> Iterator[Record]:
+    origin = FileInfo(source.path, dialect.decimal, lambda: _document(source, dialect))
     count = previous_line = 0
     for line, key, value, text in _entries(source, _shape(source, dialect)):
         # A line number alone would not locate a record in a file that is all one line.
@@ -96,7 +96,7 @@ def _document(source: Source, dialect: Dialect) -> Iterator[Record]:
         raise no_records(source.path)
 
 
-def _entries(source: Source, shape: _Shape) -> Iterator[tuple[int, str | None, Any, str]]:
+def _entries(source: TextFile, shape: _Shape) -> Iterator[tuple[int, str | None, Any, str]]:
     """The line, the id if there is one, the value and the text of each entry in a document."""
     with source.open() as file:
         cursor = Cursor(source.path, file)
@@ -117,7 +117,7 @@ def _entries(source: Source, shape: _Shape) -> Iterator[tuple[int, str | None, A
                         cursor.value()
 
 
-def _shape(source: Source, dialect: Dialect) -> _Shape:
+def _shape(source: TextFile, dialect: Dialect) -> _Shape:
     """What an outermost object is: a "wrapper" round the array `data`, records "by id", or itself a "record"."""
     wanted = {column.partition(".")[0] for column in dialect.columns if isinstance(column, str)}
     objects = others = 0
@@ -140,7 +140,7 @@ def _is_article(value: dict[str, Any]) -> bool:
     return any(isinstance(p, dict) and "qas" in p for p in paragraphs) or value.keys() <= {"title", "paragraphs"}
 
 
-def _questions(origin: Origin, line: int, article: dict[str, Any]) -> Iterator[Record]:
+def _questions(origin: FileInfo, line: int, article: dict[str, Any]) -> Iterator[Record]:
     """One record for each question about a SQuAD article."""
     title = shorten(ascii(article.get("title", "")))
     for number, paragraph in enumerate(article["paragraphs"], 1):

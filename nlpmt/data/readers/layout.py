@@ -11,7 +11,7 @@ from nlpmt.data.readers.columns import fold
 from nlpmt.data.readers.dialect import Dialect
 from nlpmt.data.readers.numbers import readings
 from nlpmt.data.readers.rows import Syntax, split_rows, tsv_is_quoted
-from nlpmt.data.readers.source import Source, no_records
+from nlpmt.data.readers.source import TextFile, no_records
 from nlpmt.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _NAME = re.compile(r"\s*(?:\S{1,40}(?: \S{1,40}){0,3}(?<![.!?]))?\s*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     syntax: Syntax
     skip: int  # lines before the first row of data
     width: int
@@ -44,7 +44,7 @@ class _Line(NamedTuple):
 class _Sample:
     """The first rows that are not blank, cut at one separator."""
 
-    def __init__(self, source: Source, syntax: Syntax, skip: int, dialect: Dialect) -> None:
+    def __init__(self, source: TextFile, syntax: Syntax, skip: int, dialect: Dialect) -> None:
         self.syntax = syntax
         rows = (
             _Line(number, number + len(lines) - 1, lines[0].split(syntax.separator) if cells is None else cells)
@@ -77,7 +77,7 @@ class _Sample:
         return 0
 
 
-def detect_layout(source: Source, dialect: Dialect) -> Layout:
+def detect_layout(source: TextFile, dialect: Dialect) -> TableLayout:
     sample, skip = _choose_separator(source, dialect)
     if not sample.rows:
         raise no_records(source.path)
@@ -94,14 +94,14 @@ def detect_layout(source: Source, dialect: Dialect) -> Layout:
             raise no_records(source.path)
     at = sample.header if sample.matches else sample.first_after_title()
     if not _has_header(source, sample, at, dialect):
-        return Layout(syntax, skip, sample.width, [])
+        return TableLayout(syntax, skip, sample.width, [])
     header = sample.rows[at]
     if at:
         log.info("%s: the header is on line %d; the lines above it are taken for a title.", source.path, header.first)
-    return Layout(syntax, header.last, len(header.cells), header.cells)
+    return TableLayout(syntax, header.last, len(header.cells), header.cells)
 
 
-def names_in_header(source: Source, dialect: Dialect) -> bool:
+def names_in_header(source: TextFile, dialect: Dialect) -> bool:
     """Whether the file starts like a table whose header has one of the wanted names."""
     sample, _ = _choose_separator(source, dialect)
     return sample.matches > 1 or (
@@ -113,7 +113,7 @@ def _named_width(names: list[str]) -> int:
     return max((at + 1 for at, name in enumerate(names) if name.strip()), default=0)
 
 
-def _padded(source: Source, syntax: Syntax, top: _Line) -> bool:
+def _padded(source: TextFile, syntax: Syntax, top: _Line) -> bool:
     """Whether the file has a space after each separator: all along its first row, and mostly below.
 
     A quoted cell without the space says nothing, since strict parsers need the quote right after the separator.
@@ -134,7 +134,7 @@ def _padded(source: Source, syntax: Syntax, top: _Line) -> bool:
     return set(spaces[0]) == {True} and sum(below) >= 0.8 * len(below)
 
 
-def _choose_separator(source: Source, dialect: Dialect) -> tuple[_Sample, int]:
+def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[_Sample, int]:
     """The rows under the best separator, and the number of lines that Excel's `sep=` line takes up."""
     with source.open() as file:
         announced = _SEP_LINE.fullmatch(file.readline())
@@ -171,7 +171,7 @@ def _best(samples: list[_Sample], dialect: Dialect) -> _Sample:
     return max(fitting, key=lambda s: (s.regularity, -_SEPARATORS.index(s.syntax.separator)), default=usual)
 
 
-def _has_header(source: Source, sample: _Sample, at: int, dialect: Dialect) -> bool:
+def _has_header(source: TextFile, sample: _Sample, at: int, dialect: Dialect) -> bool:
     if dialect.header is not None:
         return dialect.header
     if not dialect.columns or any(isinstance(column, str) for column in dialect.columns):

@@ -10,7 +10,7 @@ from typing import Any
 from nlpmt.data.readers import classlabels, limits
 from nlpmt.data.readers.columns import Header
 from nlpmt.data.readers.dialect import DETECT, Column, Dialect
-from nlpmt.data.readers.record import Malformed, Origin, Record, Row
+from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
 from nlpmt.data.readers.source import chunks, no_records, open_bytes
 from nlpmt.errors import DataError
 
@@ -23,7 +23,7 @@ def read_parquet(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    origin = Origin(path, dialect.decimal, lambda: read_parquet(path, dialect))
+    origin = FileInfo(path, dialect.decimal, lambda: read_parquet(path, dialect))
     number = 0
     with open_bytes(path) as file:
         if not file.read(1):

@@ -17,7 +17,7 @@ _ABSENT: Any = object()
 
 
 @dataclass
-class Origin:
+class FileInfo:
     """What the records of one file share."""
 
     path: Path
@@ -50,7 +50,7 @@ class Record:
     """
 
     __slots__ = ("_origin", "_place")
-    _origin: Origin
+    _origin: FileInfo
     _place: int | str
 
     @property
@@ -133,7 +133,7 @@ class Record:
         objects = [value] if isinstance(value, dict) else self.items(column)
         if not all(isinstance(item, dict) for item in objects):
             self._refuse(column, "a list of objects")
-        origin = Origin(self._origin.path, self._origin.decimal)
+        origin = FileInfo(self._origin.path, self._origin.decimal)
         return [Object(origin, self._place, item) for item in objects]
 
     def class_names(self, column: Column) -> Sequence[str]:
@@ -183,7 +183,7 @@ class Row(Record):
 
     __slots__ = ("_cells", "_header")
 
-    def __init__(self, origin: Origin, place: int, header: Header, cells: Sequence[Any]) -> None:
+    def __init__(self, origin: FileInfo, place: int, header: Header, cells: Sequence[Any]) -> None:
         self._origin = origin
         self._place = place
         self._header = header
@@ -214,7 +214,7 @@ class Object(Record):
 
     __slots__ = ("_fields",)
 
-    def __init__(self, origin: Origin, place: int | str, fields: dict[str, Any]) -> None:
+    def __init__(self, origin: FileInfo, place: int | str, fields: dict[str, Any]) -> None:
         self._origin = origin
         self._place = place
         self._fields = fields
@@ -240,7 +240,7 @@ class Malformed(Record):
 
     __slots__ = ("_problem",)
 
-    def __init__(self, origin: Origin, place: int | str, problem: str) -> None:
+    def __init__(self, origin: FileInfo, place: int | str, problem: str) -> None:
         self._origin = origin
         self._place = place
         self._problem = problem

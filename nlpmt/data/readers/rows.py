@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from nlpmt.data.readers import limits
-from nlpmt.data.readers.source import Source
+from nlpmt.data.readers.source import TextFile
 from nlpmt.errors import DataError
 
 # The number of the row's first line, its lines, and its cells, which are None if its quotes do not pair up.
@@ -25,7 +25,7 @@ class Syntax(NamedTuple):
     padded: bool = False  # a space follows each separator
 
 
-def split_rows(source: Source, syntax: Syntax, skip: int = 0) -> Iterator[RawRow]:
+def split_rows(source: TextFile, syntax: Syntax, skip: int = 0) -> Iterator[RawRow]:
     """Every row after the first `skip` lines, blank ones too."""
     with source.open() as file:
         lines = islice(file, skip, None)
@@ -42,7 +42,7 @@ def _parse(lines: Iterable[str], syntax: Syntax) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=syntax.separator, skipinitialspace=syntax.padded, strict=True)
 
 
-def _quoted_rows(source: Source, lines: Iterator[str], syntax: Syntax, number: int) -> Iterator[RawRow]:
+def _quoted_rows(source: TextFile, lines: Iterator[str], syntax: Syntax, number: int) -> Iterator[RawRow]:
     """A stray quote spoils only its own line: the lines that it swallowed are read again."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_LENGTH))
     again: deque[str] = deque()
@@ -81,7 +81,7 @@ def _without_trailing_spaces(lines: list[str], syntax: Syntax) -> list[str] | No
         return None
 
 
-def tsv_is_quoted(source: Source, skip: int, width: int) -> bool:
+def tsv_is_quoted(source: TextFile, skip: int, width: int) -> bool:
     """Whether a tab-separated file was written with quoting. Each row that holds a quote has a vote."""
     with source.open() as file:
         if not any('"' in line for line in file):
@@ -108,7 +108,7 @@ def could_be_rows(lines: list[str], width: int) -> bool:
     return all(line.count("\t") + 1 >= width for line in lines if line.strip())
 
 
-def _quotes_go_with_commas(source: Source, skip: int) -> bool:
+def _quotes_go_with_commas(source: TextFile, skip: int) -> bool:
     """Whether the quoted cells are exactly those that hold a comma, as in Excel's tab-delimited files."""
     rows = split_rows(source, Syntax("\t", quoting=False), skip)
     return all(("," in cell) == cell.startswith('"') for _, _, cells in rows for cell in cells or ())

@@ -82,7 +82,7 @@ def no_records(path: Path) -> DataError:
 
 
 @dataclass(frozen=True)
-class Source:
+class TextFile:
     """A text file that has been checked from end to end, and can be read any number of times."""
 
     path: Path
@@ -116,7 +116,7 @@ class Source:
         return None
 
 
-def open_source(path: Path, encoding: str | None, *, by_lines: bool = True) -> Source:
+def open_source(path: Path, encoding: str | None, *, by_lines: bool = True) -> TextFile:
     """Check a text file and settle its encoding. A byte order mark outranks the encoding that was given."""
     head = first_bytes(path)
     known = marked_encoding(head) or encoding or wide_encoding(head)
@@ -126,12 +126,12 @@ def open_source(path: Path, encoding: str | None, *, by_lines: bool = True) -> S
             raise DataError(f"{path} holds binary data, not text. Export it as CSV, JSON lines or Parquet.")
         try:
             _scan(path, name, "strict", by_lines)
-            return Source(path, name)
+            return TextFile(path, name)
         except UnicodeDecodeError:
             if not name.startswith("utf-8"):
                 raise
             _scan(path, name, "surrogateescape", by_lines)
-        return Source(path, name, damaged=True) if known else _not_utf8(path)
+        return TextFile(path, name, damaged=True) if known else _not_utf8(path)
     except UnicodeError:
         raise _undecodable(path, name) from None
 
@@ -143,12 +143,12 @@ def _scan(path: Path, encoding: str, errors: str, by_lines: bool) -> None:
         ends = [end for end in (text.find("\n"), text.find("\r")) if end >= 0]
         length += min(ends, default=len(text))
         if by_lines and length > limits.LINE_LENGTH:
-            raise _too_long(Source(path, encoding))
+            raise _too_long(TextFile(path, encoding))
         if ends:
             length = len(text) - max(text.rfind("\n"), text.rfind("\r")) - 1
 
 
-def _too_long(source: Source) -> DataError:
+def _too_long(source: TextFile) -> DataError:
     number = 1
     with source.open() as file:
         while file.readline(limits.LINE_LENGTH + 1).endswith(("\n", "\r")):
@@ -159,20 +159,20 @@ def _too_long(source: Source) -> DataError:
     )
 
 
-def _not_utf8(path: Path) -> Source:
+def _not_utf8(path: Path) -> TextFile:
     """Tell damaged UTF-8 from Windows-1252, by the lines that are not plain ASCII, and refuse anything else."""
     sample = bytearray()
-    with Source(path, "latin-1").open() as file:
+    with TextFile(path, "latin-1").open() as file:
         while len(sample) < 4 * _CHUNK and (line := file.readline(_CHUNK)):
             if not line.isascii():
                 sample += line.encode("latin-1")
     if mostly_utf8(bytes(sample)):
-        return Source(path, "utf-8", damaged=True)
+        return TextFile(path, "utf-8", damaged=True)
     if not western(bytes(sample)):
         raise _undecodable(path, "utf-8")
     _scan(path, "cp1252", "strict", by_lines=False)
     log.warning("%s is not UTF-8, and is read as Windows-1252. If its accents come out wrong, set encoding.", path)
-    return Source(path, "cp1252")
+    return TextFile(path, "cp1252")
 
 
 def _undecodable(path: Path, encoding: str) -> DataError:

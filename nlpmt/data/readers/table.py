@@ -7,11 +7,11 @@ from pathlib import Path
 
 from nlpmt.data.readers.columns import Header, fold
 from nlpmt.data.readers.dialect import DETECT, Dialect
-from nlpmt.data.readers.layout import Layout, detect_layout, names_in_header
+from nlpmt.data.readers.layout import TableLayout, detect_layout, names_in_header
 from nlpmt.data.readers.numbers import readings
-from nlpmt.data.readers.record import Malformed, Origin, Record, Row
+from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
 from nlpmt.data.readers.rows import QUOTE_REMEDY, could_be_rows, split_rows
-from nlpmt.data.readers.source import Source, no_records, open_source
+from nlpmt.data.readers.source import TextFile, no_records, open_source
 
 _TOTAL_LABELS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Grand total", "Sum"})
 
@@ -36,8 +36,8 @@ def read_text_or_table(path: Path, dialect: Dialect = DETECT) -> Iterator[Record
     return _lines(source, dialect)
 
 
-def _lines(source: Source, dialect: Dialect) -> Iterator[Record]:
-    origin = Origin(source.path, dialect.decimal, lambda: _lines(source, dialect))
+def _lines(source: TextFile, dialect: Dialect) -> Iterator[Record]:
+    origin = FileInfo(source.path, dialect.decimal, lambda: _lines(source, dialect))
     header = Header(str(source.path), ["text"], 1)
     for number, line in source.filled_lines():
         if problem := source.flaw(line):
@@ -46,14 +46,14 @@ def _lines(source: Source, dialect: Dialect) -> Iterator[Record]:
             yield Row(origin, number, header, [line.rstrip("\r\n")])
 
 
-def _table(source: Source, dialect: Dialect) -> Iterator[Record]:
+def _table(source: TextFile, dialect: Dialect) -> Iterator[Record]:
     return _rows(source, detect_layout(source, dialect), dialect)
 
 
-def _rows(source: Source, layout: Layout, dialect: Dialect) -> Iterator[Record]:
+def _rows(source: TextFile, layout: TableLayout, dialect: Dialect) -> Iterator[Record]:
     # Semicolons are the separator of countries that write one thousand as 1.000.
     usual_decimal = None if layout.syntax.separator == ";" else "."
-    origin = Origin(source.path, dialect.decimal, lambda: _rows(source, layout, dialect), usual_decimal)
+    origin = FileInfo(source.path, dialect.decimal, lambda: _rows(source, layout, dialect), usual_decimal)
     header = Header(f"{source.path}:{max(1, layout.skip)}", layout.names, layout.width)
     width, damaged = layout.width, source.damaged
     totals_line = cache(lambda: _totals_line(source, layout))
@@ -76,7 +76,7 @@ def _rows(source: Source, layout: Layout, dialect: Dialect) -> Iterator[Record]:
         raise no_records(source.path)
 
 
-def _misfit(cells: list[str], lines: list[str], layout: Layout, dialect: Dialect) -> str | None:
+def _misfit(cells: list[str], lines: list[str], layout: TableLayout, dialect: Dialect) -> str | None:
     """Why a row does not fit the table. Empty columns at its end may come and go."""
     if cells == layout.names and layout.width > 1:
         return "the header is repeated here. Remove this line."
@@ -96,7 +96,7 @@ def _misfit(cells: list[str], lines: list[str], layout: Layout, dialect: Dialect
     return f"{row} has {fields}, but {'the header has' if layout.names else 'most rows have'} {layout.width}. {remedy}"
 
 
-def _totals_line(source: Source, layout: Layout) -> int | None:
+def _totals_line(source: TextFile, layout: TableLayout) -> int | None:
     """The line of the last row, if all the cells after its first are empty or the sums of their columns."""
     sums = [0.0] * layout.width
     line, last = None, list[str]()

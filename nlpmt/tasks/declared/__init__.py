@@ -7,19 +7,19 @@ from nlpmt.config import Declaration
 from nlpmt.data.hub import SCHEME, Address, Hub
 from nlpmt.data.readers import Dialect, extension, read_records, read_tagged
 from nlpmt.errors import ConfigError
+from nlpmt.kinds.classification import ClassificationTask
+from nlpmt.kinds.extractive_qa import ExtractiveQATask
+from nlpmt.kinds.labelled import LabelledTask
+from nlpmt.kinds.masked_lm import MaskedLMTask
+from nlpmt.kinds.multilabel import MultilabelTask
+from nlpmt.kinds.multiple_choice import MultipleChoiceTask
+from nlpmt.kinds.regression import RegressionTask
+from nlpmt.kinds.span_classification import SpanClassificationTask
+from nlpmt.kinds.tagging import TaggingTask
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.declared import parsers
 from nlpmt.tasks.declared.task import DeclaredTask
 from nlpmt.tasks.files import DataFile
-from nlpmt.tasks.kinds.classification import ClassificationTask
-from nlpmt.tasks.kinds.extractive_qa import ExtractiveQATask
-from nlpmt.tasks.kinds.labelled import LabelledTask
-from nlpmt.tasks.kinds.masked_lm import MaskedLMTask
-from nlpmt.tasks.kinds.multilabel import MultilabelTask
-from nlpmt.tasks.kinds.multiple_choice import MultipleChoiceTask
-from nlpmt.tasks.kinds.regression import RegressionTask
-from nlpmt.tasks.kinds.span_classification import SpanClassificationTask
-from nlpmt.tasks.kinds.tagging import TaggingTask
 
 
 class Kind(NamedTuple):

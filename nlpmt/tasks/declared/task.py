@@ -10,11 +10,11 @@ from nlpmt.data.hub import SCHEME, Address, Hub
 from nlpmt.data.readers import Record
 from nlpmt.errors import BadRow, DataError
 from nlpmt.hashing import stable_key
+from nlpmt.kinds.labelled import LabelledTask
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.declared.holdout import Candidate, held_out
 from nlpmt.tasks.declared.parsers import Parser
 from nlpmt.tasks.files import DataFile
-from nlpmt.tasks.kinds.labelled import LabelledTask
 
 _RECORDS_SEARCHED = 100
 

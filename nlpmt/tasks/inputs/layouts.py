@@ -17,11 +17,11 @@ from nlpmt.data.example import Example
 from nlpmt.data.readers import Column, Dialect, Record, extension, read_records, read_tagged
 from nlpmt.data.readers.record import Watched
 from nlpmt.errors import DataError
+from nlpmt.kinds.tagging import TaggingTask
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.files import DataFile, Parse
 from nlpmt.tasks.inputs.checked import SPLIT, Read, altered, checked
 from nlpmt.tasks.inputs.fields import Fields
-from nlpmt.tasks.kinds.tagging import TaggingTask
 
 _SAMPLE = 200
 _FORMATS = {name: name for name in (".csv", ".txt", ".parquet", ".conllu")}

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from nlpmt.data.example import Example
-from nlpmt.data.readers.record import Object, Origin
+from nlpmt.data.readers.record import FileInfo, Object
 from nlpmt.errors import DataError
+from nlpmt.kinds.tagging import TaggingTask
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.files import Parse, files_in, identifier
 from nlpmt.tasks.inputs.checked import checked
 from nlpmt.tasks.inputs.fields import Fields
-from nlpmt.tasks.kinds.tagging import TaggingTask
 
-_ORIGIN = Origin(Path("inputs"))
+_ORIGIN = FileInfo(Path("inputs"))
 
 
 def from_objects(task: Task, inputs: Any) -> Iterator[Example]:

@@ -2,7 +2,7 @@ import pytest
 
 from nlpmt.config import Declaration
 from nlpmt.errors import ConfigError
-from nlpmt.experiment.entry import load_config
+from nlpmt.runs.entry import load_config
 from nlpmt.tasks.catalogue import create_tasks
 from nlpmt.tasks.declared import declare
 from tests.support import ROOT

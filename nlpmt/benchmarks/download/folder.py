@@ -1,0 +1,135 @@
+"""Fills a data folder with the files that it lacks, and notes where each came from."""
+
+import csv
+import errno
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from nlpmt import storage
+from nlpmt.benchmarks.download.conversions import CONVERSIONS, Row
+from nlpmt.benchmarks.download.names import published_tasks
+from nlpmt.console import log
+from nlpmt.data.hub import Hub
+from nlpmt.data.readers import Record, read_parquet
+from nlpmt.errors import DataError, UserError
+from nlpmt.hashing import file_digest
+from nlpmt.tasks.published import PUBLISHED, PublishedFile, supplier
+from nlpmt.tasks.registry import TASKS
+
+MANIFEST = "downloads.json"
+_FORMAT = 1
+
+
+class Outcome(NamedTuple):
+    task: str
+    file: str
+    rows: int | None  # of the hub's copy; unknown for a file of the user's
+    state: str
+
+
+class _Source(NamedTuple):
+    repository: str
+    commit: str
+    files: list[str]
+    rows: int
+    sha256: str  # of the file that was written
+
+
+def download(names: Iterable[str], data_dir: Path) -> list[Outcome]:
+    """Fetch tasks, groups and aliases into `data_dir`. No file that is there is changed."""
+    tasks = published_tasks(names)
+    lock = FileLock(data_dir / ".download.lock")
+    try:
+        data_dir.mkdir(parents=True, exist_ok=True)
+        with lock.acquire(timeout=0):
+            folder = _Folder(data_dir)
+            return list(dict.fromkeys(folder.supply(task, part) for task in tasks for part in PUBLISHED[task]))
+    except Timeout:
+        raise UserError(f"Another download is running in {data_dir}. Wait for it, and repeat the command.") from None
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            raise
+        raise UserError(f"Cannot write to {error.filename}: {error.strerror}. Give another folder to --to.") from None
+
+
+class _Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.hub = path, Hub()
+        try:
+            noted = dict(storage.read_json(path / MANIFEST, _FORMAT)["files"])
+            self.sources = {name: _Source(**source) for name, source in noted.items()}
+        except FileNotFoundError:
+            self.sources = {}
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UserError(f"{path / MANIFEST} is damaged, or was not written by nlpmt. Move it away.") from None
+
+    def supply(self, task: str, part: PublishedFile) -> Outcome:
+        target = self.path / part.path
+        if own := self._other_layout(task, part.split):
+            return Outcome(task, own, None, "kept: your own")
+        if not target.is_file():
+            if target.is_symlink() or target.exists():
+                raise UserError(f"{target} is a folder or a broken link, where {task} needs a file. Move it away.")
+            self._write(task, part)
+            state = "written"
+        elif part.path not in self.sources:
+            return Outcome(task, part.path, None, "kept: your own")
+        elif file_digest(target) != self.sources[part.path].sha256:
+            return Outcome(task, part.path, None, "kept: changed since its download")
+        else:
+            state = "there already"
+        rows = self.sources[part.path].rows
+        if rows != part.rows:
+            log.warning(
+                "%s has %s rows, and the published split %s. Its scores do not compare with published ones.",
+                *(target, f"{rows:,}", f"{part.rows:,}"),
+            )
+        return Outcome(task, part.path, rows, state)
+
+    def _other_layout(self, task: str, split: str) -> str | None:
+        """The split's files if they are there in another layout. A download would hide them, or never be read."""
+        for files in (layout[split] for layout in TASKS[task].file_sets if split in layout):
+            if not supplier([files]) and all((self.path / file.path).exists() for file in files):
+                return ", ".join(file.path for file in files)
+        return None
+
+    def _write(self, task: str, part: PublishedFile) -> None:
+        log.info("Fetching %s from %s.", part.path, part.address)
+        shards = self.hub.fetch(part.address)
+        rows = 0
+
+        def records() -> Iterator[Record]:
+            nonlocal rows
+            for shard in shards:
+                for record in read_parquet(shard.path):
+                    rows += 1
+                    yield record
+
+        with storage.atomic(self.path / part.path) as scratch:
+            try:
+                _save(CONVERSIONS[task](records()), scratch, as_csv=part.path.endswith(".csv"))
+            except DataError as error:
+                raise DataError(
+                    f"{part.address} is not as nlpmt expects it, so {part.path} was not written. {error} "
+                    f"Upgrade nlpmt, or get the data of {task} from its authors."
+                ) from None
+            # Noted before the file appears, so that after a crash it never passes for the user's own.
+            names = [shard.name for shard in shards]
+            source = _Source(part.address.repository, shards[0].commit, names, rows, file_digest(scratch))
+            self.sources[part.path] = source
+            noted = {name: source._asdict() for name, source in self.sources.items()}
+            storage.write_json(self.path / MANIFEST, {"format": _FORMAT, "files": noted})
+
+
+def _save(rows: Iterable[Row], path: Path, as_csv: bool) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if not as_csv:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+            return
+        table = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
+        for number, row in enumerate(rows):
+            table.writerows([row.values()] if number else [row.keys(), row.values()])

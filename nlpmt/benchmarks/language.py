@@ -1,0 +1,35 @@
+"""Masked language modelling on Wikipedia."""
+
+from collections.abc import Iterator
+
+from nlpmt.benchmarks.layouts import layout
+from nlpmt.data.example import Example
+from nlpmt.data.readers import read_text
+from nlpmt.kinds.masked_lm import MaskedLMTask
+from nlpmt.tasks.files import Columns
+from nlpmt.tasks.registry import register_task
+
+_CHARACTERS_PER_TOKEN = 4  # a little under the usual rate for English, so that most chunks are one sequence
+_USUAL_LIMIT = 512
+
+
+@register_task("wikipedia_corpus_mlm")
+class WikipediaMlm(MaskedLMTask):
+    file_sets = [layout("wikipedia_corpus_small/{}.txt", Columns("text"), read=read_text, val="valid")]
+
+    def examples(self, split: str) -> Iterator[Example]:
+        """The lines as one text, cut between words into chunks of about the length limit."""
+        inputs = self.options.inputs
+        tokens = min(filter(None, (inputs.max_length, inputs.max_seq_len)), default=_USUAL_LIMIT) - 2
+        words: list[str] = []
+        length, where = 0, ""
+        for line in super().examples(split):
+            for word in line.text.split():
+                if words and length + len(word) > tokens * _CHARACTERS_PER_TOKEN:
+                    yield Example(text=" ".join(words), where=where)
+                    words, length = [], 0
+                where = where if words else line.where
+                words.append(word)
+                length += len(word) + 1
+        if words:
+            yield Example(text=" ".join(words), where=where)

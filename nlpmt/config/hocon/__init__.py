@@ -1,0 +1,1 @@
+"""Parses HOCON into values that keep their text, file and line."""

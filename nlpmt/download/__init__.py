@@ -1,5 +1,0 @@
-"""Fetches the built-in tasks from the Hugging Face hub. `docs/download.md` is its manual."""
-
-from nlpmt.download.folder import Outcome, download
-
-__all__ = ["Outcome", "download"]

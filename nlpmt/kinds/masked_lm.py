@@ -1,0 +1,161 @@
+"""Hidden tokens of a text, guessed by the model's own language-model head."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged
+from nlpmt.console import log
+from nlpmt.data.example import Example, Features
+from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.errors import ConfigError
+from nlpmt.kinds.texts import check_texts, longest_text
+from nlpmt.metrics import Metric, Tally
+from nlpmt.model.backbone import Backbone
+from nlpmt.model.encoded import Encoded
+from nlpmt.model.head import Head
+from nlpmt.model.randomness import DropoutKeys
+from nlpmt.tasks.base import Task
+
+# The layers above the encoder, where a model does not declare them in the order in which they run.
+_LAYER_ORDER = {"distilbert": ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector")}
+_MASKED_SHARE, _REPLACED_SHARE = 0.8, 0.1  # of the chosen tokens; the rest stay as they are
+_LARGEST_EXPONENT = 700
+
+
+class MaskedLMHead(Head):
+    """`layers` turns vectors into scores for the vocabulary; its submodule `tied` shares the word embeddings."""
+
+    special_ids: Tensor
+    ordinary_ids: Tensor
+
+    def __init__(self, layers: nn.Module, tied: str | None, tokenizer: Any, rate: float) -> None:
+        super().__init__()
+        self.layers, self.tied, self.rate = layers, tied, rate
+        self.mask_id: int = tokenizer.mask_token_id
+        added = [number for number, token in tokenizer.added_tokens_decoder.items() if token.special]
+        special, every = torch.tensor([*tokenizer.all_special_ids, *added]).unique(), torch.arange(len(tokenizer))
+        self.register_buffer("special_ids", special, persistent=False)
+        self.register_buffer("ordinary_ids", every[~torch.isin(every, special)], persistent=False)
+
+    def tie(self, word_embeddings: nn.Module) -> None:
+        if self.tied is not None:
+            self.layers.get_submodule(self.tied).weight = word_embeddings.weight
+
+    def prepare(self, batch: Batch, draws: DropoutKeys) -> Batch:
+        tokens: Ragged = batch["input_ids"]
+        ids = tokens.values
+        chosen = (draws.uniform("mlm.chosen") < self.rate) & ~torch.isin(ids, self.special_ids)
+        fate = draws.uniform("mlm.fate")
+        others = self.ordinary_ids[(draws.uniform("mlm.other") * len(self.ordinary_ids)).long()]
+        shown = torch.where(fate < _MASKED_SHARE + _REPLACED_SHARE, others, ids)
+        shown = shown.masked_fill(fate < _MASKED_SHARE, self.mask_id)
+        hidden = tokens.like(torch.where(chosen, shown, ids))
+        return {**batch, "input_ids": hidden, "labels": tokens, "chosen": tokens.like(chosen)}
+
+    def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
+        chosen: Ragged = batch["chosen"]
+        places = chosen.values.nonzero()[:, 0]
+        logits = self.layers(encoded.tokens.index_select(0, places)).float()
+        losses = nn.functional.cross_entropy(logits, batch["labels"].values[places], reduction="none")
+        rows = chosen.rows()[places]
+        outputs = {
+            "losses": losses.new_zeros(len(chosen)).index_add(0, rows, losses.detach()),
+            "counts": rows.bincount(minlength=len(chosen)),
+        }
+        return HeadOutput(losses.sum(), len(places), outputs)
+
+
+class MaskedLMTask(Task):
+    """Examples have `text` alone. One that does not fit becomes several sequences of about equal length.
+
+    Training hides other tokens at every step, and evaluation always the same ones. `out["losses"]` is each example's
+    loss, summed over its `out["counts"]` hidden tokens.
+    """
+
+    kind = "masked_lm"
+    metrics: Sequence[str] = ("perplexity",)
+    mask_rate = 0.15
+    """The share of the tokens that the head has to guess."""
+
+    def has_gold(self, example: Example) -> bool:
+        return True
+
+    def check(self, example: Example, split: str) -> None:
+        check_texts(example, split)
+        if example.text_b is not None:
+            example.fail("a masked language model reads one text, so text_b must be left out")
+
+    def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
+        self._need_mask_token(tokenizer.stock)
+        room, features = longest_text(tokenizer), []
+        for ids in tokenizer.ids([example.text for example in examples]):
+            parts = max(1, math.ceil(len(ids) / room))
+            bounds = [len(ids) * part // parts for part in range(parts + 1)]
+            features.append(Features([tokenizer.join(ids[start:end]) for start, end in pairwise(bounds)]))
+        return features
+
+    def build_head(self, backbone: Backbone) -> Head:
+        self._need_mask_token(backbone.tokenizer)
+        if (mode := backbone.options.transformers_output_mode) in ("only", "cat"):
+            raise ConfigError(f"{self.name} reads the encoder's layers, so transformers_output_mode cannot be {mode}.")
+        model, untrained = backbone.load("AutoModelForMaskedLM")
+        layers = _layers_above_encoder(model, backbone)
+        if any(name.partition(".")[0] in dict(layers.named_children()) for name in untrained):
+            log.warning("%s: %s has no pretrained language-model head, so a new one is made.", self.name, backbone.name)
+        embeddings = model.get_input_embeddings().weight
+        tied = next((name for name, layer in layers.named_modules() if _weight(layer) is embeddings), None)
+        return MaskedLMHead(layers, tied, backbone.tokenizer, self.mask_rate)
+
+    def _need_mask_token(self, stock: Any) -> None:
+        if stock.mask_token_id is None:
+            raise ConfigError(
+                f"{self.name} is a masked_lm task, but {stock.name_or_path} has no mask token. Set input_module to a "
+                "masked language model, such as BERT or RoBERTa."
+            )
+
+    def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
+        return {"losses": out["losses"].tolist(), "counts": out["counts"].tolist()}
+
+    def available_metrics(self) -> Mapping[str, Metric]:
+        def overall(tally: Tally) -> dict[str, float]:
+            value = _perplexity(math.fsum(tally["losses"]), sum(tally["counts"]))
+            return {} if value is None else {"perplexity": value}
+
+        return {"perplexity": Metric(overall, low=1, high=math.inf, higher_is_better=False)}
+
+    def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
+        rows = zip(out["losses"].tolist(), out["counts"].tolist(), strict=True)
+        return [{"prediction": _perplexity(loss, count), "masked_tokens": count} for loss, count in rows]
+
+
+def _perplexity(loss: float, count: int) -> float | None:
+    return math.exp(min(loss / count, _LARGEST_EXPONENT)) if count else None
+
+
+def _weight(layer: nn.Module) -> object:
+    return getattr(layer, "weight", None)
+
+
+def _layers_above_encoder(model: Any, backbone: Backbone) -> nn.Sequential:
+    """The stock model's other layers in a chain, which is tried against the model itself."""
+    children = {name: child for name, child in model.named_children() if child is not model.base_model}
+    order = _LAYER_ORDER.get(backbone.config.model_type, children)
+    layers = nn.Sequential(OrderedDict((name, children[name]) for name in order))
+    probe = torch.tensor([backbone.tokenizer("a b")["input_ids"]])
+    with torch.no_grad():
+        try:
+            same = torch.allclose(layers(model.base_model(probe)[0]), model(probe).logits, atol=1e-4)
+        except (TypeError, RuntimeError):
+            same = False
+    if not same:
+        raise ConfigError(
+            f"input_module: the language-model head of {backbone.name} cannot be run apart from its encoder. "
+            "Choose another model for masked_lm tasks, such as BERT or RoBERTa."
+        )
+    return layers

@@ -1,0 +1,131 @@
+"""One of several options, each of which is read after the same context."""
+
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from nlpmt.batch import Batch, HeadOutput, Outputs
+from nlpmt.data.example import Example, Features
+from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.kinds.texts import check_texts, with_labels
+from nlpmt.metrics import Metric
+from nlpmt.metrics.classes import accuracy
+from nlpmt.model.backbone import Backbone
+from nlpmt.model.classifiers import SequenceHead, SequenceScorer
+from nlpmt.model.encoded import Encoded
+from nlpmt.model.head import Head
+from nlpmt.tasks.base import Task
+from nlpmt.tasks.labels import spelling
+
+
+class Options(NamedTuple):
+    """The texts of one example: each of `seconds` is paired with `context`, and begins with `lead`."""
+
+    context: str
+    lead: str
+    seconds: Sequence[str]
+
+    @classmethod
+    def of(cls, example: Example) -> "Options":
+        """The text as the context, and each choice after the question, if there is one."""
+        lead = (example.text_b or "").rstrip()
+        return cls(example.text, lead, [" ".join(filter(None, (lead, choice))) for choice in example.choices])
+
+
+class MultipleChoiceHead(SequenceHead):
+    def __init__(self, scorer: SequenceScorer) -> None:
+        super().__init__()
+        self.scorer = scorer
+        # The last bias moves all options alike. Its gradient is rounding noise, which Adam would follow at full speed.
+        output = scorer.layers[-1]
+        if isinstance(output, nn.Linear) and output.bias is not None:
+            output.bias.requires_grad_(False)
+
+    def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
+        logits = encoded.by_example(self.scorer(encoded)[:, 0])
+        if "labels" not in batch:
+            return HeadOutput(0.0, 0.0, {"logits": logits})
+        loss_sum = nn.functional.cross_entropy(logits.padded(float("-inf")), batch["labels"], reduction="sum")
+        return HeadOutput(loss_sum, len(logits), {"logits": logits})
+
+
+class MultipleChoiceTask(Task):
+    """Examples have a context in `text`, any number of `choices`, and as label the right one's position, from 0.
+
+    `text_b` may hold a question, which goes in front of every choice. `out["logits"]` is `Ragged`, with one score per
+    choice.
+    """
+
+    kind = "multiple_choice"
+    metrics: Sequence[str] = ("accuracy",)
+
+    def check(self, example: Example, split: str) -> None:
+        if isinstance(example.text_b, str) and not example.text_b.strip():
+            example.text_b = None
+        check_texts(example, split)
+        choices = example.choices
+        if not (isinstance(choices, list | tuple) and choices and all(isinstance(text, str) for text in choices)):
+            example.fail(f"the choices must be a list of strings, not {choices!r}")
+        if split == "train" and not all(text.strip() for text in choices):
+            example.fail("a choice is empty")
+        if example.label is not None:
+            if (label := spelling(example.label)) not in map(str, range(len(choices))):
+                example.fail(f"the label {label!r} must be the position of a choice, from 0 to {len(choices) - 1}")
+            example.label = int(label)
+
+    def options_of(self, example: Example) -> Options:
+        """What the encoder reads. Prompts added here stay out of the prediction files."""
+        return Options.of(example)
+
+    def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
+        features = encode_options([self.options_of(example) for example in examples], tokenizer)
+        return with_labels(features, examples, lambda example: example.label)
+
+    def build_head(self, backbone: Backbone) -> Head:
+        return MultipleChoiceHead(SequenceScorer(backbone, self.options.head, 1))
+
+    def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
+        return {"gold": batch["labels"].tolist(), "predicted": [int(scores.argmax()) for scores in out["logits"]]}
+
+    def available_metrics(self) -> Mapping[str, Metric]:
+        return {"accuracy": Metric(accuracy)}
+
+    def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
+        return [
+            {
+                "prediction": int(scores.argmax()),
+                "choice": example.choices[int(scores.argmax())],
+                "probabilities": {str(i): share for i, share in enumerate(scores.softmax(0).tolist())},
+            }
+            for example, scores in zip(batch["examples"], out["logits"], strict=True)
+        ]
+
+
+def encode_options(examples: Sequence[Options], tokenizer: Tokenizer) -> list[Features]:
+    """One sequence for each option. The context and the lead are cut once, to suit an example's longest option."""
+    texts = list(dict.fromkeys(text for context, lead, seconds in examples for text in (context, lead, *seconds)))
+    ids = dict(zip(texts, tokenizer.ids(texts), strict=True))
+    return [
+        _sequences(ids[context], ids[lead], [ids[text] for text in seconds], tokenizer)
+        for context, lead, seconds in examples
+    ]
+
+
+def _sequences(context: list[int], lead: list[int], seconds: Sequence[list[int]], tokenizer: Tokenizer) -> Features:
+    # The lead's last token may merge with what follows it, and then belongs to the option.
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(lead, *seconds, strict=False))))
+    options = [ids[shared:] for ids in seconds]
+    lengths = (len(context), shared, max(map(len, options)))
+    for_context, for_lead, for_option = (min(length, tokenizer.field_limit or length) for length in lengths)
+    for_context, for_second = _share(tokenizer.room(2), for_context, for_lead + for_option)
+    for_lead, for_option = _share(for_second, for_lead, for_option)
+    sequences = [tokenizer.join(context[:for_context], lead[:for_lead] + ids[:for_option]) for ids in options]
+    return Features(sequences, truncated=(for_context, for_lead, for_option) != lengths)
+
+
+def _share(room: int, first: int, second: int) -> tuple[int, int]:
+    """Two lengths that fit the room together. The longer gives way first, and an odd token goes to the second."""
+    first = min(first, max(room // 2, room - second))
+    return first, min(second, room - first)

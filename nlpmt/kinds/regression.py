@@ -1,0 +1,79 @@
+"""One number for a text or a pair."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from torch import nn
+
+from nlpmt.batch import Batch, HeadOutput, Outputs
+from nlpmt.data.example import Example, Features
+from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.kinds.texts import check_texts, encode_texts, with_labels
+from nlpmt.metrics import Metric
+from nlpmt.metrics.numbers import REGRESSION_METRICS
+from nlpmt.model.backbone import Backbone
+from nlpmt.model.classifiers import SequenceHead, SequenceScorer
+from nlpmt.model.encoded import Encoded
+from nlpmt.model.head import Head
+from nlpmt.tasks.base import Task
+
+_REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little
+
+
+class RegressionHead(SequenceHead):
+    def __init__(self, scorer: nn.Module, scale: float) -> None:
+        super().__init__()
+        self.scorer, self.scale = scorer, scale
+
+    def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
+        values = self.scorer(encoded)
+        outputs = {"logits": values * self.scale}
+        if "labels" not in batch:
+            return HeadOutput(0.0, 0.0, outputs)
+        return HeadOutput((values[:, 0] - batch["labels"] / self.scale).square().sum(), len(values), outputs)
+
+
+class RegressionTask(Task):
+    """Examples have `text`, perhaps `text_b`, and a number. The loss is the squared error.
+
+    `out["logits"]` is `[examples, 1]`; it and `batch["labels"]` are on the scale of the data. The head learns the
+    label divided by `label_scale`, which is a config key: a head of your own finds it in `self.options.head`.
+    """
+
+    kind = "regression"
+    metrics: Sequence[str] = ("corr", "pearsonr", "spearmanr")
+
+    def check(self, example: Example, split: str) -> None:
+        check_texts(example, split)
+        if example.label is not None:
+            try:
+                example.label = float(example.label)
+            except (TypeError, ValueError):
+                example.fail(f"the label {example.label!r} is not a number")
+            if not math.isfinite(example.label):
+                example.fail(f"the label {example.label} is not a finite number")
+
+    def cautions(self, sample: Iterable[Example]) -> Iterable[str]:
+        labels = [example.label for example in sample if isinstance(example.label, float)]  # a subclass may have others
+        size, scale = math.hypot(*labels) / math.sqrt(len(labels) or 1), self.options.head.label_scale
+        if 0 < size < math.inf and not 1 / _REACH <= size / scale <= _REACH:
+            yield (
+                f"the labels are about {size:.2g} in size and label_scale is {scale:g}, but a head learns numbers "
+                f"near 1 best. Set {self.name}.label_scale = {size:.1g}."
+            )
+
+    def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
+        return with_labels(encode_texts(examples, tokenizer), examples, lambda example: example.label)
+
+    def build_head(self, backbone: Backbone) -> Head:
+        return RegressionHead(SequenceScorer(backbone, self.options.head, 1), self.options.head.label_scale)
+
+    def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
+        return {"gold": [example.label for example in batch["examples"]], "predicted": out["logits"].flatten().tolist()}
+
+    def available_metrics(self) -> Mapping[str, Metric]:
+        return REGRESSION_METRICS
+
+    def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
+        return [{"prediction": value} for value in out["logits"].flatten().tolist()]

@@ -1,0 +1,64 @@
+"""From config files to a finished run, in this process or in workers."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from nlpmt import console
+from nlpmt.config import Config, build_config, read_layers
+from nlpmt.errors import Interrupted, RunError, UserError
+from nlpmt.parallel import STRATEGIES, Machine, Setup, setup_on
+from nlpmt.parallel.launch import launch
+from nlpmt.registry import load_plugins
+from nlpmt.runs.allocator import freed_memory_kept
+from nlpmt.runs.folder import RunFolder
+from nlpmt.runs.phases import Experiment
+from nlpmt.tasks.catalogue import task_names
+
+Files = str | Path | Sequence[str | Path]
+Overrides = str | Sequence[str] | None
+
+
+def run(config_files: Files = (), overrides: Overrides = None) -> dict[str, Any]:
+    """Run an experiment, or resume it, and return what its `results.json` holds.
+
+    The arguments are those of `--config` and `--overrides`. A mistake in them or in the data raises `UserError`.
+    """
+    files, texts = _listed(config_files), _listed(overrides)
+    config = load_config(files, texts)
+    setup = setup_for(config)
+    if setup.launch:
+        return launch(setup, "nlpmt.runs.worker", [files, texts])
+    with ExitStack() as stack:
+        strategy = stack.enter_context(STRATEGIES[setup.strategy](setup))
+        stack.enter_context(freed_memory_kept(one_heap=bool(setup.shards)))
+        folder = RunFolder(config)
+        stack.callback(folder.close)
+        config = folder.config = strategy.on_main(folder.claim)
+        if strategy.is_main:
+            stack.enter_context(console.log_to_console())
+            stack.enter_context(console.log_to_file(config.local_log_path))
+        try:
+            return Experiment(config, strategy, folder).run()
+        except (UserError, RunError, Interrupted) as error:
+            console.log.error("%s", error)
+            raise
+        except Exception:
+            console.log.exception("The run failed.")
+            raise
+
+
+def load_config(config_files: Files = (), overrides: Overrides = None) -> Config:
+    """Read and check a config. Its plugins are loaded on the way, since it may name their tasks."""
+    layers = read_layers(_listed(config_files), _listed(overrides))
+    load_plugins(layers.plugins)
+    return build_config(layers, task_names(layers.declarations))
+
+
+def setup_for(config: Config) -> Setup:
+    return setup_on(Machine.detect(), config.devices)
+
+
+def _listed(value: Files | None) -> list[str]:
+    return [str(value)] if isinstance(value, str | Path) else [str(item) for item in value or ()]

@@ -1,0 +1,180 @@
+"""The run folder: one process at a time, and one run only."""
+
+import json
+import secrets
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from nlpmt import run_files, storage
+from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
+from nlpmt.console import log
+from nlpmt.errors import ConfigError, UserError
+from nlpmt.model.backbone import Backbone
+from nlpmt.run_files import CHECKPOINTS, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
+from nlpmt.runs.arithmetic import differences
+from nlpmt.training.checkpoints import CheckpointStore
+
+_DIFFERENCES_SHOWN = 12
+_TRAINING_KEYS = ("do_pretrain", "do_target_task_training", "load_target_train_checkpoint")
+
+
+def phase_stores(run_dir: Path) -> dict[str, CheckpointStore]:
+    """The phases of a run that have checkpoints."""
+    stores = {path.name: CheckpointStore(path) for path in sorted((run_dir / CHECKPOINTS).glob("*/"))}
+    return {name: store for name, store in stores.items() if store.steps()}
+
+
+def shown(setting: object) -> str:
+    """A value of a run's record, for a message."""
+    return "none" if setting is None else json.dumps(setting, ensure_ascii=False)
+
+
+def _has_moved(before: str, now: str) -> bool:
+    return Path(before).is_absolute() and not Path(before).exists() and Path(now).is_dir()
+
+
+class RunFolder:
+    """Only the main process calls the methods that write."""
+
+    def __init__(self, config: Config) -> None:
+        run_files.refuse_newer(config.run_dir)  # before even the lock or the log is written
+        self.config = config
+        self.path = config.run_dir
+        self.results_path = self.path / RESULTS
+        self._record_path = self.path / RECORD
+        self._lock = FileLock(self.path / LOCK)
+        self.record: dict[str, Any] = {"format": FORMAT, "settings": {}, "inputs": {}}
+
+    def store(self, phase: str) -> CheckpointStore:
+        return CheckpointStore(self.path / CHECKPOINTS / phase)
+
+    def claim(self) -> Config:
+        """Lock the folder, and `compare`."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=2)  # the workers of a killed run take a moment to go
+        except Timeout:
+            raise UserError(
+                f"Another process is running in {self.path}. Wait for it, or set another run_name."
+            ) from None
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise ConfigError(f"Cannot write to {self.path}: {error.strerror}. Set another project_dir.") from error
+        return self.compare()
+
+    def compare(self) -> Config:
+        """Refuse the folder if it holds another run, and return the config with its seed settled."""
+        if self._holds_a_run():
+            try:
+                self.record = run_files.read(self._record_path)
+            except (OSError, ValueError) as error:
+                raise UserError(
+                    f"{self._record_path} is missing or damaged, so what the folder holds is unknown. {self._way_out()}"
+                ) from error
+        config = self.config
+        if config.random_seed < 0:
+            config = replace(
+                config, random_seed=self.record["settings"].get("random_seed", secrets.randbelow(10000) + 1)
+            )
+        settings = defining_settings(config)
+        if before := self.record["settings"]:
+            if _has_moved(before["input_module"], settings["input_module"]):
+                before["input_module"] = settings["input_module"]  # `compare_inputs` checks its weights and tokens
+            self._refuse_changes("settings", before, settings, sorted(before.keys() | chosen_settings(config).keys()))
+        self.record["settings"] = settings
+        return config
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def compare_inputs(self, inputs: Mapping[str, Any]) -> None:
+        """Check the hashes of data, weights and plugins against those that the run began with."""
+        before = self.record["inputs"]
+        self._refuse_changes("data, weights or code", before, inputs, [key for key in inputs if key in before])
+
+    def begin(
+        self, inputs: Mapping[str, Any], arithmetic: Mapping[str, Any], trains: bool, scores_own_choice: bool
+    ) -> None:
+        """Write down what the run is. Scoring it again leaves in params.conf how it was trained."""
+        before, precision = self.record["inputs"], self.config.devices.precision
+        if self.record.get("precision", precision) != precision:
+            log.warning(
+                "This run began in %s and goes on in %s, which rounds differently.", self.record["precision"], precision
+            )
+        if (last := self.record.get("arithmetic", arithmetic)) != arithmetic:
+            self.record.setdefault("earlier_arithmetic", []).append(last)
+        if changes := differences({**last, "precision": precision}, arithmetic):
+            log.warning(
+                "This run goes on under other arithmetic (%s), so its bits may not be those of an unbroken run.",
+                changes,
+            )
+        config = self.config
+        if trains:
+            self.record["trained_with"] = {key: getattr(config, key) for key in _TRAINING_KEYS}
+        elif scores_own_choice and "trained_with" in self.record:
+            config = replace(config, **self.record["trained_with"], load_eval_checkpoint=None)
+        self.update(inputs={**before, **inputs}, precision=precision, arithmetic=arithmetic)
+        storage.write_text(self.path / PARAMS, dump_config(config))
+
+    def store_encoder(self, backbone: Backbone) -> None:
+        """Keep what lets the run predict without the hub."""
+        if not self._holds_a_run():  # a failed attempt may have left another model's
+            storage.remove(self.path / ENCODER)
+        if not (self.path / ENCODER).exists():
+            with storage.atomic(self.path / ENCODER) as scratch:
+                backbone.save_description(scratch)
+                if backbone.options.lora:  # its checkpoints hold only the adapters
+                    backbone.save_weights(scratch)
+
+    def _holds_a_run(self) -> bool:
+        """A run that failed before it stored anything does not hold on to its name."""
+        return bool(phase_stores(self.path)) or self.results_path.exists()
+
+    def update(self, **entries: Any) -> None:
+        self.record |= entries
+        storage.write_json(self._record_path, self.record)
+
+    def stored_results(self) -> dict[str, Any] | None:
+        try:
+            return run_files.read(self.results_path)
+        except (OSError, ValueError):
+            return None
+
+    def has_written(self, results: Mapping[str, Any], phases: Set[str], files: Set[str]) -> bool:
+        """Whether the results cover these phases and files, and every file that they list is still there."""
+        return (
+            phases <= {phase["name"] for phase in results["phases"]}
+            and files <= set(results["files"])
+            and all((self.path / name).exists() for name in results["files"])
+        )
+
+    def withdraw_results(self) -> None:
+        """Training is about to change the model that they describe."""
+        files = (self.stored_results() or {}).get("files", ())
+        self.results_path.unlink(missing_ok=True)
+        self.remove_files(files)
+
+    def remove_files(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (self.path / name).resolve().is_relative_to(self.path.resolve()):
+                (self.path / name).unlink(missing_ok=True)
+
+    def _refuse_changes(self, what: str, before: Mapping[str, Any], now: Mapping[str, Any], keys: list[str]) -> None:
+        changes = [
+            f"  {key}: was {shown(before.get(key))}, now {shown(now.get(key))}"
+            for key in keys
+            if before.get(key) != now.get(key)
+        ]
+        if more := changes[_DIFFERENCES_SHOWN:]:
+            changes[_DIFFERENCES_SHOWN:] = [f"  and {len(more)} more"]
+        if changes:
+            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._way_out()]))
+
+    def _way_out(self) -> str:
+        return (
+            "Set another run_name to start afresh. To start from this run's weights, also set do_pretrain = 0, "
+            f"target_tasks and load_target_train_checkpoint = {shown(str(self.path))}."
+        )

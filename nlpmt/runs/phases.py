@@ -1,0 +1,230 @@
+"""Pretraining, target training and evaluation, each taken up where it was left."""
+
+import gc
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import WeakSet
+
+from nlpmt import storage
+from nlpmt.config import Config, dump_config
+from nlpmt.console import log
+from nlpmt.errors import ConfigError, UserError
+from nlpmt.hashing import digest
+from nlpmt.model.encoder import Encoder
+from nlpmt.model.multitask import MultiTaskModel
+from nlpmt.parallel import Strategy
+from nlpmt.run_files import CHECKPOINTS, PRETRAIN
+from nlpmt.runs.arithmetic import arithmetic
+from nlpmt.runs.checkpoint_metadata import check_fit, describe
+from nlpmt.runs.folder import RunFolder, phase_stores
+from nlpmt.runs.repeatability import check_repeatable
+from nlpmt.runs.results import Results, final_table
+from nlpmt.runs.run_plan import RunPlan
+from nlpmt.training.checkpoints import Checkpoint
+from nlpmt.training.evaluation import evaluate
+from nlpmt.training.journal import Journal
+from nlpmt.training.phase import Phase
+from nlpmt.training.trainer import Trainer
+
+
+class Experiment:
+    """Every process runs this. What reads or changes the run folder goes through `strategy.on_main`."""
+
+    def __init__(self, config: Config, strategy: Strategy, folder: RunFolder) -> None:
+        self.config, self.strategy, self.folder = config, strategy, folder
+        log.info("Run folder: %s", config.run_dir)
+        log.info("Devices: %s. Seed: %d.", strategy.setup, config.random_seed)
+        for note in config.notes:
+            log.warning("%s", note)
+        if config.devices.ddp_port and config.devices.strategy == "auto" and strategy.setup.replicas == 1:
+            log.warning("ddp_port has no effect: strategy = auto chose a single device.")
+        if config.devices.precision != "fp32" and not config.devices.shards:
+            log.info(
+                "In %s, other devices or accumulation give visibly other results. With shards = N, such as 4, the "
+                "run has the same bits on 1 to N replicas.",
+                config.devices.precision,
+            )
+        self.run_plan = RunPlan(config)
+        self._unused_encoder: Encoder | None = None
+        self._live_encoders: WeakSet[Encoder] = WeakSet()
+
+    def run(self) -> dict[str, Any]:
+        plan, on_main = self.run_plan, self.strategy.on_main
+        self._unused_encoder = plan.load_encoder()
+        self._log_encoder(self._unused_encoder)
+        results = Results(plan, self.strategy.setup, arithmetic(self.strategy.setup, self._unused_encoder))
+        inputs = self._inputs(self._unused_encoder.checksum)
+        stamp = digest(dump_config(self.config), str(self.strategy.setup), [data.keys for data in plan.data.values()])
+        final = on_main(lambda: self._begin(inputs, results.arithmetic, stamp))
+        if final is None:
+            if self.config.devices.shards:
+                self._check_same_bits(self._unused_encoder, results.arithmetic)
+            for phase in plan.phases:
+                self._train(phase)
+            for head in plan.heads_of(plan.evaluated):
+                self._score(head, results)
+            final = on_main(lambda: results.write(self.folder, stamp))
+        on_main(self._tidy)
+        log.info("Results, in %s\n%s", self.folder.results_path, final_table(final))
+        log.info("Done!")
+        return final
+
+    def _log_encoder(self, encoder: Encoder) -> None:
+        name, weights = self.run_plan.backbone.name, sum(weight.numel() for weight in encoder.parameters())
+        log.info("Encoder: %s, %.1fM parameters, %s.", name, weights / 1e6, "packed" if encoder.packed else "padded")
+        if encoder.options.lora and self.run_plan.backbone.frozen:
+            log.warning("No adapter is trained: transfer_paradigm = frozen holds those of lora fixed too.")
+        elif encoder.options.lora:
+            adapters = sum(weight.numel() for name, weight in encoder.named_parameters() if encoder.stores(name))
+            log.info("LoRA: %s of them are adapters, and the rest stay as they are.", f"{adapters:,}")
+        for note in encoder.notes:
+            log.warning("%s", note)
+        if encoder.draws_unkeyed and self.config.encoder.split_invariant and not self.config.devices.shards:
+            log.warning(
+                "%s (%s) draws random numbers that cannot be keyed by example, so its run depends on the number of "
+                "devices and on accumulation.",
+                *(name, type(encoder.model).__name__),
+            )
+
+    def _check_same_bits(self, encoder: Encoder, own: Mapping[str, Any]) -> None:
+        self.strategy.on_main(lambda: check_repeatable(self.run_plan, encoder, self.strategy.device))
+        if self.strategy.largest(int(self.strategy.on_main(lambda: own) != own)) or " + " in own["device"]:
+            log.warning(
+                "The replicas differ in their hardware or libraries, so the bits of this run depend on which of them "
+                "computes which shard."
+            )
+
+    def _inputs(self, encoder_checksum: str) -> dict[str, Any]:
+        """Hashes of all that the run reads from outside its folder."""
+        plan = self.run_plan
+        inputs: dict[str, Any] = {"the weights of input_module": encoder_checksum}
+        for name, data in plan.data.items():
+            for split, dataset in data.splits.items():
+                inputs[f"{name} {split} examples"] = f"{len(dataset)} with hash {dataset.summary.digest[:16]}"
+                inputs[f"{name} {split} tokens and label ids"] = dataset.summary.encoding_digest[:16]
+        inputs |= plan.code()
+        if plan.targets:
+            inputs["load_target_train_checkpoint"] = plan.parent.checkpoint().checksum if plan.parent else None
+        for head in plan.heads_of(plan.evaluated):
+            foreign = not plan.scored.path.is_relative_to(plan.own.path)
+            inputs[f"load_eval_checkpoint for {head}"] = plan.scored.checkpoint(head).checksum if foreign else None
+        return inputs
+
+    def _begin(self, inputs: dict[str, Any], arithmetic: Mapping[str, Any], stamp: str) -> dict[str, Any] | None:
+        """Returns the stored results if this very command has been run to its end."""
+        plan, folder, stored = self.run_plan, self.folder, self.folder.stored_results()
+        self._check_earlier_phases()
+        same_command = folder.record.get("finished") == stamp
+        deleted = folder.record.get("checkpoints_deleted")
+        folder.compare_inputs(inputs)
+        phases = {phase.name for phase in plan.phases}
+        if stored and (same_command or deleted) and folder.has_written(stored, phases, plan.prediction_files()):
+            log.info("This run is finished already.")
+            return stored
+        if stored and deleted:
+            raise UserError(
+                f"The run in {folder.path} is finished and its checkpoints were deleted, so nothing more can be "
+                "trained or written for it. Set another run_name."
+            )
+        folder.begin(inputs, arithmetic, trains=bool(phases), scores_own_choice=not phases and plan.scores_own_choice())
+        folder.store_encoder(plan.backbone)
+        return None
+
+    def _check_earlier_phases(self) -> None:
+        """Refuse to train where that would pass over the checkpoints of an earlier command, or undercut them."""
+        stores = phase_stores(self.folder.path)
+        begun = [stores[phase.name] for phase in self.run_plan.phases if phase.name in stores]
+        if begun and not self.config.load_model:
+            raise ConfigError(
+                f"load_model = 0, but {begun[0].folder} has checkpoints. Set load_model = 1 to resume, or another "
+                "run_name."
+            )
+        if self.run_plan.pretrained:
+            for name, store in stores.items():
+                if name != PRETRAIN and (latest := store.resumable()) and latest.state["origin"] is None:
+                    raise UserError(
+                        f"{store.folder} was trained without pretraining. Set do_pretrain = 0, or another run_name."
+                    )
+
+    def _train(self, phase: Phase) -> None:
+        plan, store = self.run_plan, self.folder.store(phase.name)
+        heads = plan.heads_of(phase.tasks)
+        start, start_heads = (None, []) if phase.name == PRETRAIN else self._start_of_target(heads)
+        origin = start.checksum if start else None
+        latest = self.strategy.on_main(store.resumable)
+        if latest and latest.state["origin"] != origin:
+            raise UserError(
+                f"{store.folder} was trained from other weights than {start or 'the pretrained ones'}, where it would "
+                "start now. Set another run_name, or switch the phases as they were."
+            )
+        if latest and latest.state["progress"]["stopped_by"]:
+            log.info("%s is finished already.", phase.name)
+            return
+        self.strategy.on_main(self.folder.withdraw_results)
+        length = f"{phase.last_step:,} steps" if phase.last_step else "until it stops improving"
+        log.info("%s: %s, from %s; %s.", phase.name, ", ".join(phase.tasks), start or plan.backbone.name, length)
+        model = self._model(heads, latest, heads) if latest else self._model(heads, start, start_heads)
+        about = describe(plan.backbone, model.encoder.checksum, {head: plan.data[head] for head in heads})
+        about["origin"] = origin
+        trainer = Trainer(phase, model, self.strategy, store, Journal(self.folder.path, phase), about)
+        if latest:
+            trainer.restore(latest)
+        trainer.train()
+
+    def _start_of_target(self, heads: Sequence[str]) -> tuple[Checkpoint | None, list[str]]:
+        """The checkpoint to start from, and the heads to take from it: only those of this run's own pretraining."""
+        plan = self.run_plan
+        if plan.parent:
+            plan.parent.warn_if_unfinished(plan.parent.checkpoint())
+            return plan.parent.checkpoint(), []
+        if (start := self.strategy.on_main(self.folder.store(PRETRAIN).selected)) is None:
+            return None, []
+        plan.own.warn_if_unfinished(start)
+        return start, [head for head in heads if head in start.state["heads"]]
+
+    def _score(self, head: str, results: Results) -> None:
+        plan = self.run_plan
+        checkpoint = self.strategy.on_main(lambda: plan.scored.checkpoint(head))
+        plan.scored.warn_if_unfinished(checkpoint)
+        model = self._model([head], checkpoint, [head])
+        sha256 = self.strategy.on_main(model.sha256)
+        self.strategy.prepare(model)
+        for name in (name for name in plan.evaluated if plan.tasks[name].head_name == head):
+            log.info("Evaluating %s with %s.", name, checkpoint)
+            data = plan.data[name]
+            for split in (split for split in plan.eval_splits if split in plan.splits[name]):
+                score = evaluate(
+                    model, self.strategy, data.task, data[split], predictions=split in self.config.write_preds
+                )
+                if self.strategy.is_main:
+                    results.add(data.task, split, score, checkpoint, sha256, model.branch(head).mix)
+
+    def _model(self, heads: Sequence[str], checkpoint: Checkpoint | None, loaded: Sequence[str]) -> MultiTaskModel:
+        """A fresh model, so that no phase sees another's updates, with the encoder and `loaded` from a checkpoint."""
+        self.strategy.release()
+        if self._live_encoders:  # a cycle of references holds the last one
+            gc.collect()
+        encoder, self._unused_encoder = self._unused_encoder or self.run_plan.load_encoder(), None
+        model = self.run_plan.build_model(encoder, heads)
+        self._live_encoders.add(encoder)
+        if checkpoint:
+            tasks = [self.run_plan.tasks[head] for head in loaded]
+            check_fit(checkpoint, self.run_plan.backbone, tasks, encoder.checksum)
+            model.load_weights(checkpoint.tensors(), loaded, checkpoint)
+        return model
+
+    def _tidy(self) -> None:
+        """Once the results are safe, the checkpoints that were kept to fall back on can go."""
+        stores = phase_stores(self.folder.path).values()
+        if self.config.delete_checkpoints_when_done and stores:
+            if self.config.pretraining.keep_all_checkpoints or any(store.keeps_any() for store in stores):
+                log.info("The checkpoints stay, as keep_all_checkpoints asked.")
+            elif not self.config.do_full_eval:
+                log.info("The checkpoints stay until a command with do_full_eval = 1 has scored them.")
+            else:
+                self.folder.update(checkpoints_deleted=True)
+                storage.remove(self.folder.path / CHECKPOINTS)
+                return
+        for store in stores:
+            if not self.config.pretraining.keep_all_checkpoints and store.finished():
+                store.prune(keep_last=1)

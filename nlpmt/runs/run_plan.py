@@ -1,0 +1,135 @@
+"""All that a run will do, worked out and checked before any weights load."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from nlpmt.config import Config
+from nlpmt.console import log
+from nlpmt.errors import ConfigError, UserError
+from nlpmt.model.backbone import Backbone
+from nlpmt.model.encoder import Encoder, check_adapters
+from nlpmt.model.multitask import MultiTaskModel
+from nlpmt.registry import plugin_code
+from nlpmt.run_files import predictions_file
+from nlpmt.runs.checkpoint_metadata import check_fit, stored_head
+from nlpmt.runs.folder import phase_stores
+from nlpmt.runs.sources import CheckpointSource
+from nlpmt.tasks.base import Task
+from nlpmt.tasks.catalogue import create_tasks
+from nlpmt.tasks.preparation import TaskData
+from nlpmt.training.checkpoints import Checkpoint
+from nlpmt.training.phase import Phase, pretraining_phase, target_phase
+
+
+class RunPlan:
+    """`pretrained`, `targets` and `evaluated` name the tasks of the three phases, as far as this command runs them."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.tasks = tasks = create_tasks(config)
+        self.pretrained = config.pretrain_tasks if config.do_pretrain else ()
+        trainable = [
+            name for name in config.target_tasks if not tasks[name].diagnostic and tasks[name].head_name == name
+        ]
+        self.targets = trainable if config.do_target_task_training else []
+        self.evaluated = config.evaluated_tasks if config.do_full_eval else ()
+        self.eval_splits = tuple(dict.fromkeys(("val", *config.write_preds)))
+        self.splits = {name: ["train", "val"] for name in (*self.pretrained, *self.targets)}
+        for name in self.evaluated:
+            wanted = [split for split in self.eval_splits if split != "train" or not tasks[name].diagnostic]
+            self.splits[name] = list(dict.fromkeys([*self.splits.get(name, ()), *wanted]))
+        self._check_files()
+
+        self.own = CheckpointSource("run_dir", config.run_dir.resolve())
+        start, final = config.load_target_train_checkpoint, config.load_eval_checkpoint
+        self.parent = CheckpointSource.named("load_target_train_checkpoint", start) if start and self.targets else None
+        self.scored = CheckpointSource.named("load_eval_checkpoint", final) if final and self.evaluated else self.own
+        stored = self._stored_heads()
+
+        self.backbone = Backbone(config.encoder)
+        check_adapters(self.backbone)
+        self.data: dict[str, TaskData] = {}
+        heads = {tasks[name].head_name for name in self.splits}
+        for name in sorted(heads | self.splits.keys(), key=lambda name: (name not in heads, name)):
+            self.data[name] = TaskData(tasks[name], self.backbone, config.cache_dir, self._surveyed(name, stored))
+            for split in self.splits.get(name, ()):
+                self.data[name][split]
+        for name, checkpoint in stored.items():
+            check_fit(checkpoint, self.backbone, [tasks[name]])
+        if self.parent:
+            check_fit(self.parent.checkpoint(), self.backbone, [])
+        self.phases: list[Phase] = [pretraining_phase(config, self.data)] if self.pretrained else []
+        self.phases += [target_phase(config, self.data[name]) for name in self.targets]
+        self._warn_of_limits()
+
+    def _warn_of_limits(self) -> None:
+        limit = self.backbone.max_length
+        if longer := [name for name in self.data if (self.tasks[name].options.inputs.max_length or 0) > limit]:
+            log.warning("max_length is %d for %s: %s takes no more.", limit, ", ".join(longer), self.backbone.name)
+        for phase in self.phases:
+            if phase.last_step and phase.options.head_warmup_steps >= phase.last_step and not self.backbone.frozen:
+                log.warning("The encoder never moves in %s: head_warmup_steps covers all of its steps.", phase.name)
+
+    def _check_files(self) -> None:
+        for name, splits in self.splits.items():
+            task = self.tasks[name]
+            if task.diagnostic and task.head_name == name:
+                raise ConfigError(f"{name} is a diagnostic and has no head. Set {name}.use_classifier.")
+            if task.declaration or type(task).examples is Task.examples:
+                for split in splits:
+                    task.files(split)
+
+    def _stored_heads(self) -> dict[str, Checkpoint]:
+        """The checkpoints of the heads that are to be scored, and that this process does not train."""
+        trained = {self.tasks[name].head_name for name in (*self.pretrained, *self.targets)}
+        stored = {}
+        for name in self.evaluated:
+            head = self.tasks[name].head_name
+            if self.scored is self.own and head not in trained and not phase_stores(self.own.path):
+                raise ConfigError(
+                    f"{name} is to be scored, but no phase trains the head of {head} and {self.own.path} has no "
+                    "checkpoint. Switch on its training, or set load_eval_checkpoint."
+                )
+            if self.scored is not self.own or head not in trained:
+                stored[head] = self.scored.checkpoint(head)
+                stored_head(stored[head], head)
+        return stored
+
+    def _surveyed(self, name: str, stored: Mapping[str, Checkpoint]) -> dict[str, Any] | None:
+        """What a task would learn from its training data, where a lender or a checkpoint can tell instead."""
+        task = self.tasks[name]
+        if task.head_name != name:
+            return task.borrow_from(self.tasks[task.head_name])
+        if name in stored and name not in (*self.pretrained, *self.targets):
+            surveyed = stored_head(stored[name], name)["surveyed"]
+            return {**surveyed, "labels": list(task.labels)} if task.labels and "labels" in surveyed else surveyed
+        return None
+
+    def code(self) -> dict[str, str]:
+        """Hashes of the plugins of the tasks to be trained. With training off, edited code may score old weights."""
+        hashes = {name: plugin_code(type(self.tasks[name])) for name in (*self.pretrained, *self.targets)}
+        return {f"the code of {name}": found for name, found in hashes.items() if found}
+
+    def prediction_files(self) -> set[str]:
+        wanted = ((name, split) for name in self.evaluated for split in self.config.write_preds)
+        return {predictions_file(name, split) for name, split in wanted if split in self.splits[name]}
+
+    def scores_own_choice(self) -> bool:
+        """Whether the checkpoints to be scored are those that this run has selected, by whatever name."""
+        heads = self.heads_of(self.evaluated)
+        try:
+            return all(self.scored.checkpoint(head).folder == self.own.checkpoint(head).folder for head in heads)
+        except UserError:  # it has none
+            return False
+
+    def heads_of(self, tasks: Iterable[str]) -> list[str]:
+        return sorted({self.tasks[name].head_name for name in tasks})
+
+    def build_model(self, encoder: Encoder, heads: Iterable[str]) -> MultiTaskModel:
+        builders = {name: partial(self.tasks[name].build_head, self.backbone) for name in heads}
+        return MultiTaskModel(encoder, builders, self.config.random_seed, self.config.devices.precision)
+
+    def load_encoder(self) -> Encoder:
+        longest = max(data.tokenizer.max_length for data in self.data.values())
+        return Encoder(self.backbone, longest, self.config.random_seed, self.config.devices.precision)

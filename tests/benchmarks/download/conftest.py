@@ -1,0 +1,3 @@
+from tests.benchmarks.download.loopback import hub, offline
+
+__all__ = ["hub", "offline"]

@@ -1,3 +1,0 @@
-from tests.download.loopback import hub, offline
-
-__all__ = ["hub", "offline"]
