@@ -21,10 +21,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import nlpmt
 from benchmark.common import describe_hardware, escaped
 from benchmark.modes import run_in_mode
+from nlpmt.catalogue import task_names
 from nlpmt.hashing import digest, file_digest
 from nlpmt.run_files import HASH_SHOWN, JOURNAL, predictions_file
 from nlpmt.runs.entry import load_config
-from nlpmt.tasks.catalogue import task_names
 
 # Kept apart from the tasks' own declarations, so that a plugin's scores are checked too.
 RANGES = {

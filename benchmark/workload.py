@@ -19,11 +19,11 @@ import torch
 from benchmark.common import MAIN, hocon
 from benchmark.turns import Command, in_turns
 from nlpmt import Example
+from nlpmt.catalogue import create_tasks
 from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError
 from nlpmt.model.backbone import Backbone
 from nlpmt.runs.entry import load_config
-from nlpmt.tasks.catalogue import create_tasks
 
 RANDOM_BERT = "random-bert-base"
 

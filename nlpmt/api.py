@@ -1,6 +1,7 @@
 """The public API, which `nlpmt` itself hands out."""
 
 from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged
+from nlpmt.config.schema import run_key
 from nlpmt.data.example import Example, Features
 from nlpmt.data.readers import Dialect, Record, read_records
 from nlpmt.data.tokenizer import Tokenizer
@@ -22,8 +23,11 @@ from nlpmt.model.randomness import Dropout
 from nlpmt.parallel import DataParallelStrategy, DistributedStrategy, Strategy, register_strategy
 from nlpmt.runs.entry import run
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.declaration import Declaration
 from nlpmt.tasks.files import Columns, DataFile
-from nlpmt.tasks.registry import register_task
+from nlpmt.tasks.hf_export import ExportForm
+from nlpmt.tasks.registry import register_kind, register_task
+from nlpmt.tasks.report_section import ReportSection
 
 __all__ = [
     "Backbone",
@@ -32,11 +36,13 @@ __all__ = [
     "Columns",
     "DataFile",
     "DataParallelStrategy",
+    "Declaration",
     "Dialect",
     "DistributedStrategy",
     "Dropout",
     "Encoded",
     "Example",
+    "ExportForm",
     "ExtractiveQATask",
     "Features",
     "Head",
@@ -50,6 +56,7 @@ __all__ = [
     "Ragged",
     "Record",
     "RegressionTask",
+    "ReportSection",
     "RunError",
     "SpanClassificationTask",
     "Strategy",
@@ -60,7 +67,9 @@ __all__ = [
     "UserError",
     "load",
     "read_records",
+    "register_kind",
     "register_strategy",
     "register_task",
     "run",
+    "run_key",
 ]

@@ -1,4 +1,4 @@
-"""Names for tasks and strategies, and the loading of the plugins that add to them."""
+"""Registries of tasks, kinds and strategies, and the loading of the plugins that add to them."""
 
 import ast
 import importlib
@@ -45,9 +45,14 @@ def _home(cls: type) -> str:
     return getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
 
 
+def plugin_classes(cls: type) -> list[type]:
+    """The class and those of its bases whose code is no part of nlpmt, and so has to be hashed on its own."""
+    return [base for base in cls.__mro__[:-1] if not base.__module__.startswith("nlpmt.")]
+
+
 def plugin_code(cls: type) -> str | None:
     """A hash of the plugin files behind a class, whatever their comments and layout. None for a built-in class."""
-    paths = [Path(_home(base)) for base in cls.__mro__ if not base.__module__.startswith("nlpmt.")]
+    paths = [Path(_home(base)) for base in plugin_classes(cls)]
     files = [path for path in paths if path.suffix == ".py" and path.is_file()]
     return digest([ast.unparse(ast.parse(path.read_bytes())) for path in files])[:16] if files else None
 

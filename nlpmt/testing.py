@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,19 @@ import numpy as np
 import torch
 
 from nlpmt.batch import Ragged
+from nlpmt.catalogue import create_tasks, task_classes
 from nlpmt.config import EncoderOptions, TrainOptions
 from nlpmt.data.dataset import Dataset, write_dataset
 from nlpmt.data.example import Example
-from nlpmt.errors import RunError
+from nlpmt.errors import ConfigError, RunError, suggest
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import seeded
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
+from nlpmt.runs.entry import Files, Overrides, load_config
+from nlpmt.runs.results import stats_of
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.evaluation import Score, evaluate
 from nlpmt.training.update import PartInputs, Updater
@@ -43,15 +46,24 @@ def check_task(
     max_steps: int = 400,
     lr: float = 3e-3,
     replicas: int = 1,
+    config_files: Files = (),
+    overrides: Overrides = None,
 ) -> dict[str, float]:
     """Raise AssertionError, with the reason, unless the task keeps the framework's promises. Returns its final scores.
 
-    `task` is a registered name, a class or an object. On its first training examples this checks that the forward
-    pass leaves the metrics alone; that outputs and gradients, with dropout on, do not depend on the replica count;
-    that the examples can be overfitted (on `replicas` threads); and that the metrics are in range, show it, and do not
-    depend on batching. Without `input_module` it builds a tiny model, and needs no download.
+    `task` is a registered name, a class or an object. With `config_files` or `overrides`, as for `nlpmt.run`, it is the
+    name of one of that config's tasks, which brings its own data and head settings.
+
+    On its first training examples this checks that the forward pass leaves the metrics alone; that outputs and
+    gradients, with dropout on, do not depend on the replica count; that the examples can be overfitted (on `replicas`
+    threads); that the metrics are in range, show it, and do not depend on batching; and, for a declared task, that a
+    report can use its predictions. Without `input_module` it builds a tiny model, and needs no download.
     """
-    if not isinstance(task, Task):
+    if config_files or overrides:
+        if task not in (tasks := create_tasks(load_config(config_files, overrides))):
+            raise ConfigError(f"The config runs no task {task!r}. {suggest(str(task), tasks)}")
+        task = tasks[str(task)]
+    elif not isinstance(task, Task):
         task = (task_classes({})[task] if isinstance(task, str) else task)(data_dir=Path(data_dir))
     task.name = task.name or type(task).__name__
     split = "val" if task.diagnostic else "train"
@@ -68,6 +80,8 @@ def check_task(
         bench.check_replicas()
         scores = bench.overfit(max_steps, lr, replicas)
         bench.check_batching(scores)
+        if task.declaration:
+            stats_of(task, scores, partial(bench.require, False))
         return scores.metrics
 
 

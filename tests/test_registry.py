@@ -2,13 +2,9 @@ import sys
 
 import pytest
 
-import nlpmt
 from nlpmt import UserError
-from nlpmt.registry import load_plugins
 from nlpmt.runs.entry import load_config
 from nlpmt.tasks.registry import TASKS
-from nlpmt.testing import check_task
-from tests import support
 
 SHOUTING = """
 import threading
@@ -84,16 +80,3 @@ def test_an_entry_point_is_loaded_in_every_worker(importable, lab):
 def test_a_faulty_plugin_is_an_error(source, message, lab):
     with pytest.raises(UserError, match=message):
         lab.run("pretrain_tasks = shouting", lab.plugin(source))
-
-
-def test_the_worked_plugin(tiny_model, tmp_path):
-    folder = support.ROOT / "config/plugins"
-    settings = f'input_module = "{tiny_model()}", project_dir = "{tmp_path}", max_epochs = 2, cuda = -1'
-    for name, split in (("one", ""), ("split", "strategy = dp, replicas = 2, batch_size = 2, accumulation_steps = 4")):
-        results = nlpmt.run(folder / "ordinal.conf", [settings, f"run_name = {name}", split])
-    lines = [support.read_lines(tmp_path / f"ordinal/{name}/predictions/graded_val.jsonl") for name in ("one", "split")]
-    support.assert_same_predictions(*lines)
-    distance = sum(abs(line["prediction"] - line["label"]) for line in lines[1]) / len(lines[1])
-    assert results["tasks"]["graded"]["val"]["metrics"]["distance"] == pytest.approx(distance)
-    load_plugins([str(folder / "ordinal.py")])
-    assert check_task("graded", support.ROOT / "config/samples")["distance"] == 0

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nlpmt import ClassificationTask, Example
-from nlpmt.tasks.catalogue import task_classes
+from nlpmt.catalogue import task_classes
 from nlpmt.testing import check_task
 from tests import support
 from tests.benchmarks import reading_samples, samples

@@ -25,7 +25,7 @@ from nlpmt.data.readers import Record
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import category_correlations
-from nlpmt.metrics.groups import pair_agreement
+from nlpmt.metrics.groups import PAIR_AGREEMENT
 from nlpmt.tasks.files import Columns, FileSet, Parse
 from nlpmt.tasks.registry import register_task
 
@@ -135,7 +135,7 @@ class Winogender(SuperGlueFiles, ClassificationTask):
         return {**super().tally(out, batch), "position": batch["position"].tolist()}
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        return {**super().available_metrics(), "gender_parity": Metric(pair_agreement, low=-1)}
+        return {**super().available_metrics(), "gender_parity": PAIR_AGREEMENT}
 
     def jiant_rows(self, line: Line, split: str) -> list[dict[str, Any]]:
         return [row | line.get("meta", {}) for row in super().jiant_rows(line, split)]

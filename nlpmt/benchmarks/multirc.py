@@ -13,11 +13,11 @@ from nlpmt.data.readers import Record
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.kinds.multiple_choice import Options, encode_options
-from nlpmt.kinds.texts import with_labels
 from nlpmt.metrics import Metric
 from nlpmt.metrics.groups import QUESTION_METRICS
 from nlpmt.tasks.files import gold, identifier
 from nlpmt.tasks.registry import register_task
+from nlpmt.tasks.texts import with_labels
 
 
 def _answers(record: Record) -> Iterator[Example]:

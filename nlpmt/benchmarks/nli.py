@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
@@ -22,7 +21,8 @@ from nlpmt.data.example import Example
 from nlpmt.data.readers import Record
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.metrics import Metric, Tally
-from nlpmt.metrics.classes import accuracy, class_metrics
+from nlpmt.metrics.classes import class_metrics, correct
+from nlpmt.metrics.sufficient_stats import Statistics, mean
 from nlpmt.tasks.files import Columns, DataFile, FileSet, Parse
 from nlpmt.tasks.labels import spelling
 from nlpmt.tasks.registry import register_task
@@ -68,14 +68,17 @@ def _mnli_files(genre: str | None = None, hypothesis_only: bool = False) -> list
     return [own] if genre else [own, second_layout(*HALVES), second_layout("matched")]  # jiant 2 drops the genre
 
 
-def _accuracy_of(half: str, tally: Tally) -> dict[str, float]:
-    """Nothing where the tally has no row of that half, as in training."""
-    rows = [row for row, found in enumerate(tally["half"]) if found == half]
-    part = {name: [tally[name][row] for row in rows] for name in ("gold", "predicted")}
-    return {f"accuracy_{half}": accuracy(part)} if rows else {}
+def _accuracy_of(half: str) -> Metric:
+    """It gives no score where the tally has no row of that half, as in training."""
+
+    def statistics(tally: Tally) -> Statistics:
+        counted = [found == half for found in tally["half"]]
+        return mean([right and own for right, own in zip(correct(tally), counted, strict=True)], counted)
+
+    return Metric(lambda tally: statistics(tally).value() if half in tally["half"] else {}, statistics=statistics)
 
 
-_BY_HALF = {f"accuracy_{half}": Metric(partial(_accuracy_of, half)) for half in HALVES}
+_BY_HALF = {f"accuracy_{half}": _accuracy_of(half) for half in HALVES}
 
 
 @register_task("mnli")

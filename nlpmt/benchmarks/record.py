@@ -12,9 +12,9 @@ from nlpmt.benchmarks.superglue_files import SuperGlueFiles
 from nlpmt.data.example import Example, Features
 from nlpmt.data.readers import Record
 from nlpmt.data.tokenizer import Tokenizer
-from nlpmt.kinds.labelled import CrossEntropy, LabelledTask
 from nlpmt.kinds.multiple_choice import Options, encode_options
-from nlpmt.kinds.texts import answers_of, check_texts, with_labels
+from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledTask
+from nlpmt.kinds.shared.sections import Answers
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
 from nlpmt.model.backbone import Backbone
@@ -23,6 +23,7 @@ from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.tasks.files import identifier
 from nlpmt.tasks.registry import register_task
+from nlpmt.tasks.texts import answers_of, check_texts, with_labels
 
 GAP = "@placeholder"
 
@@ -66,7 +67,7 @@ class ReCoRD(SuperGlueFiles, LabelledTask):
     `out["logits"]` and `batch["labels"]` are `Ragged`, with two logits and a 0 or 1 for each choice.
     """
 
-    kind = "candidate_ranking"
+    kind, report_section = "candidate_ranking", Answers()
     stem, labels, metrics, val_metric = "ReCoRD", BINARY, tuple(ANSWER_METRICS), "avg"
     input_names = {"text": ("passage",), "text_b": ("query",), "choices": ("entities",), "label": ("answers",)}
     file_sets = both_jiants("ReCoRD", _queries)

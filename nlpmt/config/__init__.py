@@ -1,8 +1,8 @@
 """From HOCON files and overrides to a checked `Config`: `read_layers`, then load the plugins, then `build_config`.
 
-A key passes `scanner` and `statements` (text to assignments), `resolve` (merging and substitutions), `settings` and
-`values` (scope and type), and `build`, which fills the dataclasses of `schema` and calls `checks` and `notes`.
-To add a key, add its field to `schema`.
+A key passes `hocon` (parsing, merging and substitutions), `settings` and `values` (scope and type), and `build`, which
+fills the dataclasses of `schema` and calls `checks` and `notes`. To add a key, add its field to `schema`, or to the
+`Declaration` of the one kind that reads it.
 """
 
 from nlpmt.config.build import build_config
@@ -14,12 +14,11 @@ from nlpmt.config.names import TaskNames
 from nlpmt.config.schema import (
     Column,
     Config,
-    Declaration,
+    DeclarationKeys,
     DeviceOptions,
     EncoderOptions,
     HeadOptions,
     InputOptions,
-    Kind,
     LoraOptions,
     Optimizer,
     Split,
@@ -30,12 +29,11 @@ from nlpmt.config.schema import (
 __all__ = [
     "Column",
     "Config",
-    "Declaration",
+    "DeclarationKeys",
     "DeviceOptions",
     "EncoderOptions",
     "HeadOptions",
     "InputOptions",
-    "Kind",
     "Layers",
     "LoraOptions",
     "Optimizer",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from nlpmt.config.keys import DECLARATION, GLOBAL, keys_of
+from nlpmt.config.keys import DECLARATION, GLOBAL, KINDS, keys_of, kind_keys
 from nlpmt.config.schema import Config
 
 MAX_NAME_STEM = 48
@@ -41,13 +41,20 @@ def defining_settings(config: Config) -> dict[str, Any]:
 
 def chosen_settings(config: Config) -> dict[str, Any]:
     """The defining settings that are not at their defaults."""
-    return {key: value for key, value in defining_settings(config).items() if value != stored_value({}, key)}
+    settings = defining_settings(config)
+    return {key: value for key, value in settings.items() if value != _default(settings, key)}
 
 
 def stored_value(stored: Mapping[str, Any], setting: str) -> Any:
     """What was stored before a key existed counts as having had that key's default."""
-    key = (GLOBAL | DECLARATION).get(setting.rpartition(".")[2])
-    return stored.get(setting, None if key is None else _plain(key.default))
+    return stored[setting] if setting in stored else _default(stored, setting)
+
+
+def _default(settings: Mapping[str, Any], setting: str) -> Any:
+    task, dot, name = setting.rpartition(".")
+    kind = settings.get(f"{task}{dot}kind", "")
+    key = (GLOBAL | DECLARATION | (kind_keys(kind) if kind in KINDS else {})).get(name)
+    return None if key is None else _plain(key.default)
 
 
 def default_run_name(config: Config) -> str:

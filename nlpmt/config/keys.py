@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
-from typing import Any
+from typing import Any, get_type_hints
 
 from nlpmt.config.schema import (
     Config,
-    Declaration,
+    DeclarationKeys,
     DeviceOptions,
     EncoderOptions,
     HeadOptions,
@@ -15,6 +15,7 @@ from nlpmt.config.schema import (
     TaskOptions,
     TrainOptions,
 )
+from nlpmt.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,14 @@ class Key:
 
 def keys_of(options: type) -> dict[str, Key]:
     """The keys that a schema class holds itself, by name."""
+    # A plugin may postpone its annotations, which leaves them as text.
+    types = get_type_hints(options) if any(isinstance(field.type, str) for field in fields(options)) else {}
     return {
         field.name: Key(
-            field.name, field.type, None if field.default is MISSING else field.default, field.metadata["about"]
+            field.name, types.get(field.name, field.type), None if field.default is MISSING else field.default, about
         )
         for field in fields(options)
-        if "about" in field.metadata
+        if (about := field.metadata.get("about"))
     }
 
 
@@ -51,7 +54,27 @@ def only(values: Mapping[str, Any], options: type) -> dict[str, Any]:
 TRAINING = keys_of(TrainOptions)
 HEAD = keys_of(HeadOptions)
 PER_TASK = keys_of(InputOptions) | HEAD | keys_of(TaskOptions) | TRAINING
-DECLARATION = keys_of(Declaration)
+DECLARATION = keys_of(DeclarationKeys)
+_OPTIONAL = ("text_b", "label", "labels", "decimal")
+
+KINDS: Registry[Any] = Registry("kind")
+"""The task kinds, which `register_kind` adds. The config reads nothing of one but its `declared_with`."""
+
+
+def own_keys(declaration: type) -> dict[str, Key]:
+    """The keys that a kind's declaration class adds to those of all kinds."""
+    return {name: key for name, key in keys_of(declaration).items() if name not in DECLARATION}
+
+
+def kind_keys(kind: str) -> dict[str, Key]:
+    """All that a declaration of this kind may set."""
+    cls = KINDS[kind].declared_with
+    return {name: key for name, key in keys_of(cls).items() if name not in _OPTIONAL or name in cls.shared_keys}
+
+
+def kinds_with(key: str) -> list[str]:
+    return sorted(kind for kind in KINDS if key in kind_keys(kind))
+
 
 # Globally, val_interval and max_vals govern pretraining alone; target training has these two keys in their place.
 TARGET_TWINS = {"target_train_val_interval": "val_interval", "target_train_max_vals": "max_vals"}

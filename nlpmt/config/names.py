@@ -1,6 +1,6 @@
 """What the config needs to know about the tasks that exist."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nlpmt.config.hocon.nodes import Origin
@@ -14,8 +14,7 @@ class TaskNames:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     diagnostics: frozenset[str] = frozenset()  # never trained
     lenders: Mapping[str, str] = field(default_factory=dict)  # a task's default use_classifier
-    kinds: Mapping[str, str] = field(default_factory=dict)  # where given, the notes on unused head keys are exact
-    pool_beside_spans: frozenset[str] = frozenset()  # span tasks that also read a pooled vector
+    head_keys: Mapping[str, Collection[str]] = field(default_factory=dict)  # what each task's head reads
 
     def find(self, word: str) -> str | None:
         """The registered name that a name or an alias stands for."""
@@ -29,7 +28,7 @@ class TaskNames:
         if " " in word and all(part in known for part in word.split()):
             advice = "Put commas between the names."
         elif word.startswith("edges-"):
-            advice = "There is no edge probing. Declare the data as a span_classification task instead."
+            advice = "There is no edge probing. Declare the data as a task of your own instead, with spans."
         else:
             advice = suggest(word.lower(), known, otherwise="`nlpmt tasks` lists the built-in ones.")
         raise origin.error(f"unknown task {word!r} in {key}. {advice}")

@@ -14,7 +14,6 @@ from nlpmt.config.schema import Config, TrainOptions
 from nlpmt.config.settings import Scope, Settings
 
 Reasons = dict[str, str]  # key -> why it has no effect
-TOKEN_KINDS = ("tagging", "extractive_qa", "masked_lm")
 NO_PRETRAINING = "there is no pretraining"
 # For each key of a task's block, the global key that it is laid over.
 _SOURCES = {key: key for key in keys.PER_TASK} | {twin: name for name, twin in keys.TARGET_TWINS.items()}
@@ -118,30 +117,14 @@ def _idle_head(task: str, config: Config, names: TaskNames) -> Reasons:
     options = config.task_options[task]
     if options.use_classifier:
         return dict.fromkeys(set(keys.HEAD) - {"class_weights"}, f"{task} borrows the head of {options.use_classifier}")
-    kind = config.declarations[task].kind if task in config.declarations else names.kinds.get(task)
-    classifier = options.head.classifier
-    idle: Reasons = {}
-    if config.encoder.transfer_paradigm != "frozen" or classifier == "auto":
+    read, classifier = set(names.head_keys.get(task, keys.HEAD)), options.head.classifier
+    idle = dict.fromkeys(keys.HEAD.keys() - read, f"the head of {task} does not use that")
+    for key in {"classifier_hid_dim", "classifier_dropout"} - read if "classifier" in read else ():
+        idle[key] = f"classifier = {classifier} is not mlp or fancy_mlp"
+        if classifier in ("mlp", "fancy_mlp"):
+            del idle[key]
+    if "d_proj" in read and (config.encoder.transfer_paradigm != "frozen" or classifier == "auto"):
         idle["d_proj"] = "the projection needs transfer_paradigm = frozen and a classifier other than auto"
-    if classifier in ("auto", "log_reg"):
-        idle["classifier_dropout"] = f"classifier = {classifier} is not mlp or fancy_mlp"
-        if kind != "span_classification":
-            idle["classifier_hid_dim"] = idle["classifier_dropout"] + (
-                "" if kind else " (span heads alone still use it)"
-            )
-    if kind and kind != "span_classification":
-        idle |= dict.fromkeys(("span_classifier_loss_fn", "classifier_span_pooling"), f"{task} has no span head")
-    if kind == "span_classification":
-        idle["d_proj"] = f"{task} projects its spans to classifier_hid_dim"
-        if task not in names.pool_beside_spans:
-            idle["pool_type"] = f"{task} reads only its spans"
-    if kind in ("regression", "multiple_choice", "extractive_qa", "masked_lm"):
-        idle["class_weights"] = f"{task} has no classes"
-    if kind and kind != "regression":
-        idle["label_scale"] = f"{task} is no regression"
-    if kind in TOKEN_KINDS:
-        pooled = ("classifier", "classifier_hid_dim", "classifier_dropout", "pool_type", "d_proj")
-        idle |= dict.fromkeys(pooled, f"{task} has a fixed head on each token")
     return idle
 
 

@@ -8,6 +8,7 @@ from nlpmt.config import keys
 from nlpmt.config.dump import format_value
 from nlpmt.config.schema import Config, DeviceOptions, EncoderOptions, InputOptions, LoraOptions, TaskOptions
 from nlpmt.config.values import describe
+from nlpmt.registry import load_plugins
 
 MARKER = "<!-- The rest of this page is generated: python -m nlpmt.config.reference docs/config.md -->"
 SECTIONS = {
@@ -23,8 +24,13 @@ SECTIONS = {
 
 
 def reference() -> str:
-    """The marker, then a Markdown table for each group of keys."""
-    return "\n\n".join([MARKER, *(f"### {title}\n\n{_table(group)}" for title, group in SECTIONS.items())]) + "\n"
+    """The marker, then a Markdown table for each group of keys, and for each kind that has keys of its own."""
+    own = {
+        f"Inside a declaration of `{kind}`": keys.own_keys(cls.declared_with)
+        for kind, cls in sorted(keys.KINDS.items())
+    }
+    tables = (f"### {title}\n\n{_table(group)}" for title, group in (SECTIONS | own).items() if group)
+    return "\n\n".join([MARKER, *tables]) + "\n"
 
 
 def _table(group: Mapping[str, keys.Key]) -> str:
@@ -39,8 +45,10 @@ def _default(key: keys.Key) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Print the key reference, or bring it up to date in a page.")
     parser.add_argument("page", nargs="?", type=Path)
-    page = parser.parse_args().page
-    if page:
+    parser.add_argument("--plugin", action="append", default=[], help="also list the keys of its kinds; may repeat")
+    options = parser.parse_args()
+    load_plugins(["nlpmt.catalogue", *options.plugin])  # the built-in kinds come in as a plugin's do
+    if page := options.page:
         page.write_text(page.read_text(encoding="utf-8").partition(MARKER)[0] + reference(), encoding="utf-8")
     else:
         print(reference(), end="")

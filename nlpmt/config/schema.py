@@ -1,23 +1,13 @@
 """Every setting, with its type, default, range and meaning. Field names are the config keys."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 Split = Literal["train", "val", "test"]
 Optimizer = Literal[
     "adamw", "adam", "bert_adam", "sgd", "adagrad", "adadelta", "rmsprop", "adamax", "averaged_sgd", "sparse_adam"
-]
-Kind = Literal[
-    "classification",
-    "multilabel",
-    "regression",
-    "multiple_choice",
-    "tagging",
-    "span_classification",
-    "extractive_qa",
-    "masked_lm",
 ]
 Column = str | int
 
@@ -33,13 +23,15 @@ class KeyInfo:
     below: float | None = None
     off: tuple[int, ...] = ()  # numbers that stand for None
     defines_run: bool = True
+    defines_head: bool = False  # a head that is loaded under another value would run, and be wrong
     derived: str | None = None  # the default in words, where it depends on other keys
 
 
 def run_key(default: Any, help: str, **facts: Any) -> Any:
     """A dataclass field that is a config key, and part of what defines a run.
 
-    `facts` are its bounds: `low` and `high` (inclusive), or `above` and `below` (exclusive).
+    The field's type says what it takes: `bool`, `int`, `float`, `str`, a `Literal`, a tuple of these, or a union with
+    `None`. `facts` are its bounds: `low` and `high` (inclusive), or `above` and `below` (exclusive).
     """
     metadata = {"about": KeyInfo(help, **facts)}
     if isinstance(default, dict):
@@ -135,24 +127,31 @@ class HeadOptions:
     """A task's head and loss."""
 
     classifier: Literal["auto", "log_reg", "mlp", "fancy_mlp"] = run_key(
-        "auto", "`auto` is the head that `transformers` gives the architecture."
+        "auto", "`auto` is the head that `transformers` gives the architecture.", defines_head=True
     )
     dropout: float = run_key(0.1, "Dropout on the head's input; the encoder keeps its own rates.", low=0, below=1)
     classifier_hid_dim: int = run_key(512, "The hidden size of `mlp`, `fancy_mlp` and span heads.", low=1)
     classifier_dropout: float = run_key(0.2, "Dropout inside `mlp` and `fancy_mlp`.", low=0, below=1)
-    pool_type: Literal["auto", "first", "final", "max", "mean"] = run_key("auto", "How a sequence becomes one vector.")
+    pool_type: Literal["auto", "first", "final", "max", "mean"] = run_key(
+        "auto", "How a sequence becomes one vector.", defines_head=True
+    )
     d_proj: int = run_key(
         512, "The size of the projection before pooling, with a frozen encoder and one of jiant's classifiers.", low=1
     )
-    span_classifier_loss_fn: Literal["softmax", "sigmoid"] = run_key("softmax", "The loss of span heads.")
+    span_classifier_loss_fn: Literal["softmax", "sigmoid"] = run_key(
+        "softmax", "The loss of span heads.", defines_head=True
+    )
     classifier_span_pooling: str = run_key(
-        "attn", '`attn`, or a recipe over the first and last token, such as `"x,y"` or `"x,y,x*y"`.'
+        "attn", '`attn`, or a recipe over the first and last token, such as `"x,y"` or `"x,y,x*y"`.', defines_head=True
     )
     class_weights: Literal["balanced"] | tuple[float, ...] | Mapping[str, float] | None = run_key(
         None, "Loss weights: `balanced`, a list in label order, or a block by label name.", low=0
     )
     label_scale: float = run_key(
-        1.0, "A regression head learns the label divided by this. Predictions are scaled back.", above=0
+        1.0,
+        "A regression head learns the label divided by this. Predictions are scaled back.",
+        above=0,
+        defines_head=True,
     )
 
 
@@ -202,10 +201,13 @@ class TrainOptions:
 
 
 @dataclass(frozen=True)
-class Declaration:
-    """A task without code: one entry of the `tasks` block."""
+class DeclarationKeys:
+    """The keys of a task without code that no kind has to itself. A kind's own are fields of a subclass."""
 
-    kind: Kind = run_key(MISSING, "What is predicted.", derived="required")
+    shared_keys: ClassVar[Sequence[str]] = ("text_b", "label")
+    """Which of `text_b`, `label`, `labels` and `decimal` the kind takes. With `decimal`, the label is a number."""
+
+    kind: str = run_key("", "What is predicted: a built-in kind, or a plugin's.", derived="required")
     train: str | None = resumable_key(None, "The training file, relative to `data_dir`.")
     val: str | float | None = resumable_key(
         None, "The validation file, or the share of the training file to hold out.", above=0, below=1
@@ -216,8 +218,6 @@ class Declaration:
     label: Column | tuple[Column, ...] | None = run_key(None, "The label column, or several.", low=0)
     id: Column | None = run_key(None, "The id column; none is the example's position.", low=0)
     labels: tuple[str, ...] | None = run_key(None, "The label names, in order; none reads them from the training file.")
-    choices: Column | tuple[Column, ...] | None = run_key(None, "The options of a multiple-choice task.", low=0)
-    spans: Column | tuple[Column, ...] | None = run_key(None, "The marked spans of a span task.", low=0)
     metrics: tuple[str, ...] | None = run_key(None, "The metrics to report; none is the kind's own.")
     header: bool | None = run_key(None, "Whether a table has a header row; none detects it.")
     separator: str | None = run_key(None, "A table's field separator; none detects it.")
@@ -295,7 +295,7 @@ class Config:
     encoder: EncoderOptions = EncoderOptions()
     pretraining: TrainOptions = TrainOptions()
     task_options: Mapping[str, TaskOptions] = field(default_factory=dict)  # every listed task and every lender
-    declarations: Mapping[str, Declaration] = field(default_factory=dict)
+    declarations: Mapping[str, Any] = field(default_factory=dict)  # each of its kind's `declared_with`
     notes: tuple[str, ...] = ()  # for the log: keys that were set and have no effect in this run
     task_defaults: TaskOptions = TaskOptions()  # the global keys alone: what a task without a block gets
     # What each task's block sets. Its effect is compared through task_options.

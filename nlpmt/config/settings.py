@@ -5,8 +5,9 @@ from types import NoneType
 from typing import Any
 
 from nlpmt.config import keys
+from nlpmt.config.declarations import declared_blocks
 from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Origin, Text, is_none, is_null, show
-from nlpmt.config.layers import Layers, declared_blocks, jiant_defaults
+from nlpmt.config.layers import Layers, jiant_defaults
 from nlpmt.config.names import TaskNames
 from nlpmt.config.values import SWITCHES, alternatives, convert
 from nlpmt.errors import ConfigError, suggest
@@ -67,7 +68,7 @@ def read_settings(layers: Layers, names: TaskNames) -> Settings:
     for name, block in declared_blocks(layers.root).items():
         if name in names.groups:
             raise block.origin.error(f"{name} is a group of tasks. Give the declared task another name.")
-        own = {key: node for key, node in block.entries.items() if key not in keys.DECLARATION}
+        own = {key: node for key, node in block.entries.items() if not keys.kinds_with(key)}
         _read_block(settings.blocks.setdefault(name, Scope()), Block(own, block.origin), ("tasks", name), layers)
     _check_legacy_models(layers.root)
     _lift_max_length(settings)
@@ -85,7 +86,7 @@ def _read_block(scope: Scope, block: Block, path: KeyPath, layers: Layers) -> No
             raise node.origin.error(f"{label} is no longer a key. Use {keys.RENAMED[name]}.")
         elif name in keys.GLOBAL:
             raise node.origin.error(f"{name} applies to the whole run. Move it out of the block of {path[-1]}.")
-        elif name in keys.DECLARATION:
+        elif keys.kinds_with(name):
             raise node.origin.error(f"{label} belongs in a declaration. Write tasks.{label}.")
         elif (*path, name) not in layers.referenced:
             raise node.origin.error(f"unknown key {name!r} in the block of {path[-1]}. {suggest(name, keys.PER_TASK)}")

@@ -28,6 +28,16 @@ def _choices(hint: Any) -> list[str]:
     return [word for member in alternatives(hint) if get_origin(member) is Literal for word in get_args(member)]
 
 
+def is_key_type(hint: Any) -> bool:
+    """Whether a task kind may give one of its keys this type."""
+    return all(
+        is_key_type(get_args(member)[0])
+        if get_origin(member) is tuple
+        else member in (bool, int, float, str, NoneType) or get_origin(member) is Literal
+        for member in alternatives(hint)
+    )
+
+
 def describe(hint: Any, about: KeyInfo) -> str:
     """The values that a key takes, in words."""
     limits = {"at least": about.low, "above": about.above, "at most": about.high, "below": about.below}

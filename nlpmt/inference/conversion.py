@@ -20,13 +20,13 @@ from nlpmt.model.layout import Layout
 from nlpmt.model.multitask import ForwardSpec
 from nlpmt.model.randomness import DropoutKeys, seeded, using_keys
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.hf_export import NotExportable, StockForm, probe_texts
+from nlpmt.tasks.hf_export import ExportForm, NotExportable, probe_texts
 
 TOLERANCE = 1e-4  # of an output, or of 1 if that is more
 _CPU = torch.device("cpu")
 
 
-def encoder_form(backbone: Backbone, tokenizer: Tokenizer) -> StockForm:
+def encoder_form(backbone: Backbone, tokenizer: Tokenizer) -> ExportForm:
     """The encoder alone, which is judged by the vectors that the run's heads read."""
     top, whole = backbone.top_layer, backbone.top_layer == backbone.config.num_hidden_layers
     mode = backbone.options.transformers_output_mode
@@ -38,7 +38,7 @@ def encoder_form(backbone: Backbone, tokenizer: Tokenizer) -> StockForm:
         embedded = model.get_input_embeddings()(inputs["input_ids"][0])
         return {"only": embedded, "cat": torch.cat([vectors, embedded], dim=-1)}.get(mode, vectors)
 
-    return StockForm(
+    return ExportForm(
         "AutoModelForTextEncoding" if backbone.config.is_encoder_decoder else "AutoModel",
         None if backbone.config.is_encoder_decoder else "feature-extraction",
         probe_texts(tokenizer),
@@ -49,7 +49,7 @@ def encoder_form(backbone: Backbone, tokenizer: Tokenizer) -> StockForm:
     )
 
 
-def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, form: StockForm) -> Any:
+def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, form: ExportForm) -> Any:
     """The stock model's tensors beyond the encoder are filled with the head's, in order."""
     import transformers
 
@@ -87,7 +87,7 @@ def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, fo
 
 
 @torch.no_grad()
-def largest_gap(run: StoredRun, task: Task, form: StockForm, folder: Path) -> float:
+def largest_gap(run: StoredRun, task: Task, form: ExportForm, folder: Path) -> float:
     """Load the folder as its user would, and compare it with the run from text to outputs. Raises if they differ."""
     import transformers
 
@@ -111,7 +111,7 @@ def largest_gap(run: StoredRun, task: Task, form: StockForm, folder: Path) -> fl
     return gap
 
 
-def _outputs(run: StoredRun, task: Task, form: StockForm) -> Iterator[Tensor]:
+def _outputs(run: StoredRun, task: Task, form: ExportForm) -> Iterator[Tensor]:
     model, tokenizer = run.model(task), run.tokenizer(task)
     if form.per_token is None:
         batch = _batch(form, task.encode(form.probes, tokenizer))
@@ -123,7 +123,7 @@ def _outputs(run: StoredRun, task: Task, form: StockForm) -> Iterator[Tensor]:
         return iter(batch["input_ids"].like(form.per_token(model.encoder(batch, layout)[-1])))
 
 
-def _batch(form: StockForm, features: list[Features]) -> Batch:
+def _batch(form: ExportForm, features: list[Features]) -> Batch:
     with TemporaryDirectory(prefix="nlpmt-") as scratch:
         path = Path(scratch, "probes.arrow")
         data = Dataset(path, write_dataset(path, [(form.probes, features)]))

@@ -15,7 +15,7 @@ from nlpmt.inference.conversion import encoder_form, largest_gap, stock_model
 from nlpmt.inference.stored import StoredRun
 from nlpmt.model.backbone import quiet_transformers
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.hf_export import NotExportable, StockForm, stock_form
+from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.version import __version__
 
 FORMAT = 1
@@ -66,7 +66,9 @@ def _with_head(run: StoredRun, task: Task, to: Path) -> dict[str, Any]:
     if (mode := run.config.encoder.transformers_output_mode) not in ("none", "top"):
         raise NotExportable(f"a stock head reads the top layer, and the run has transformers_output_mode = {mode}")
     head = run.model(task).branch(task.head_name).head
-    form = stock_form(task, head, run.tokenizer(task))
+    form = task.export_form(head, run.tokenizer(task))
+    if not task.exportable:
+        raise NotExportable("the task encodes or predicts in a way of its own, which a folder of weights cannot hold")
     try:
         return _write(run, task, head, form, to)
     except NotExportable as reason:
@@ -77,7 +79,7 @@ def _with_head(run: StoredRun, task: Task, to: Path) -> dict[str, Any]:
         raise NotExportable(f"{reason} (it was trained with {causes})" if causes else str(reason)) from None
 
 
-def _write(run: StoredRun, task: Task, head: nn.Module | None, form: StockForm, to: Path) -> dict[str, Any]:
+def _write(run: StoredRun, task: Task, head: nn.Module | None, form: ExportForm, to: Path) -> dict[str, Any]:
     from transformers.pipelines import get_supported_tasks
 
     encoder = run.model(task).encoder

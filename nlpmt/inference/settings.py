@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from nlpmt import run_files
+from nlpmt.catalogue import task_names
 from nlpmt.config import Config, build_config, defining_settings, read_layers, stored_value
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.registry import load_plugins
 from nlpmt.runs.folder import shown
-from nlpmt.tasks.catalogue import task_names
 
 # The devices are those of this machine, and the checks that concern training alone are waived.
 _HERE = (

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from nlpmt.catalogue import create_tasks
 from nlpmt.console import log
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import ConfigError, UserError, suggest
@@ -18,7 +19,6 @@ from nlpmt.runs.checkpoint_metadata import check_head
 from nlpmt.runs.folder import phase_stores
 from nlpmt.runs.sources import CheckpointSource
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.catalogue import create_tasks
 from nlpmt.tasks.preparation import adopt
 from nlpmt.tasks.registry import ALIASES
 from nlpmt.training.checkpoints import Checkpoint

@@ -1,1 +1,4 @@
-"""The kinds of task. A kind supplies tokenisation, a head, metrics and predictions; a task adds data and labels."""
+"""The built-in task kinds. Each module here is one whole kind, and is found and imported by `nlpmt.catalogue`.
+
+This file imports none of them, since `nlpmt report` reads `shared` without torch.
+"""

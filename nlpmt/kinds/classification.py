@@ -1,4 +1,4 @@
-"""One label for a text or a pair."""
+"""The `classification` kind: one label for a text or a pair."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,20 @@ from torch import nn
 from nlpmt.batch import Batch, HeadOutput
 from nlpmt.data.example import Example, Features
 from nlpmt.data.tokenizer import Tokenizer
-from nlpmt.kinds.labelled import CrossEntropy, SingleLabelTask
-from nlpmt.kinds.texts import check_texts, encode_texts, with_labels
+from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
+from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.classifiers import SequenceHead, SequenceScorer
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
+from nlpmt.tasks.hf_export import ExportForm, require_head
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 
 class ClassificationHead(SequenceHead):
+    reads_only_scorer = True
+
     def __init__(self, scorer: nn.Module, loss: nn.Module) -> None:
         super().__init__()
         self.scorer, self.loss = scorer, loss
@@ -26,13 +31,15 @@ class ClassificationHead(SequenceHead):
         return HeadOutput(loss_sum, count, {"logits": logits})
 
 
+@register_kind("classification")
 class ClassificationTask(SingleLabelTask):
     """Examples have `text`, perhaps `text_b`, and a label name.
 
     `out["logits"]` is `[examples, labels]`, and `batch["labels"]` holds positions in `labels`.
     """
 
-    kind = "classification"
+    declared_with = LabelledDeclaration
+    exportable = True
 
     def check(self, example: Example, split: str) -> None:
         check_texts(example, split)
@@ -44,3 +51,8 @@ class ClassificationTask(SingleLabelTask):
     def build_head(self, backbone: Backbone) -> Head:
         scorer = SequenceScorer(backbone, self.options.head, len(self.labels))
         return ClassificationHead(scorer, CrossEntropy(self.class_weights()))
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        return sequence_form(
+            self, require_head(head, ClassificationHead), tokenizer, self.labels, "single_label_classification"
+        )

@@ -1,19 +1,23 @@
-"""An answer cut from a passage."""
+"""The `extractive_qa` kind: an answer cut from a passage."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
+from nlpmt.config.schema import run_key
 from nlpmt.console import log
 from nlpmt.data.example import Example, Features
+from nlpmt.data.readers import Column, Record
 from nlpmt.data.tokenizer import Tokenizer, Tokens
-from nlpmt.kinds import passages
-from nlpmt.kinds.passages import Span, Window
-from nlpmt.kinds.texts import answers_of, check_texts
+from nlpmt.errors import ConfigError
+from nlpmt.kinds.shared import passages, sections
+from nlpmt.kinds.shared.passages import Span, Window
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
 from nlpmt.model.backbone import Backbone
@@ -21,6 +25,11 @@ from nlpmt.model.classifiers import token_scorer
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.declaration import Declaration, as_tuple, is_list, list_or_text
+from nlpmt.tasks.files import gold
+from nlpmt.tasks.hf_export import ExportForm, label_config, probe_pairs, require_head
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import answers_of, check_texts
 
 _NO_ANSWER = (0, 0)  # a window's first token, which is never one of the passage
 
@@ -40,6 +49,63 @@ class ExtractiveQAHead(Head):
         return HeadOutput(-scores.gather(1, batch["labels"].values.view(-1, 1, 2)).sum() / 2, len(scores), outputs)
 
 
+@dataclass(frozen=True)
+class AnswerDeclaration(Declaration):
+    """Answers as in SQuAD's files, as in their Hugging Face copies, as a list of strings or as one string."""
+
+    spans: Column | tuple[Column, ...] | None = run_key(
+        None, "The column with the character at which each answer starts.", low=0
+    )
+
+    usual_columns = {
+        "text": ("context", "passage", "text"),
+        "text_b": ("question",),
+        "label": ("answers", "answer"),
+        "spans": (),
+    }
+
+    def check(self, task: str) -> None:
+        super().check(task)
+        if len(as_tuple(self.spans)) > 1:
+            raise ConfigError(f"tasks.{task}.spans must be the one column that says where the answers start.")
+
+    def complete(self, example: Example, record: Record) -> None:
+        if record.has("is_impossible") and record.value("is_impossible") is True:
+            example.label = []
+        elif record.has(column := self.column(record, "label")):
+            example.label, starts = _answers(record, column)
+            if self.spans is not None:
+                record.value(place := self.column(record, "spans"))  # a declared column must be there
+                starts = _starts(record, place)
+            if len(starts) == len(example.label):
+                example.spans = [[start, start] for start in starts]  # the task finds the ends
+
+
+def _answers(record: Record, column: Column) -> tuple[list[Any], list[int]]:
+    """The answers' texts, and their starts where these are given."""
+    value = record.value(column)
+    if not isinstance(value, dict):
+        value = list_or_text(record, column)
+        if isinstance(value, str) or not any(isinstance(item, dict) for item in value):
+            return [value] if isinstance(value, str) else value, []
+    texts: list[Any] = []
+    starts: list[int] = []
+    for answer in record.children(column):
+        texts += answer.items("text") if isinstance(answer.value("text"), list) else [answer.text("text")]
+        starts += _starts(answer, "answer_start")
+    return texts, starts
+
+
+def _starts(record: Record, column: Column) -> list[int]:
+    if (value := gold(record, column)) is None:
+        return []
+    starts = record.items(column) if is_list(value) else [record.integer(column)]
+    if not all(type(start) is int for start in starts):
+        record.fail(f"column {column!r} should hold the places, in characters, at which the answers start.")
+    return starts
+
+
+@register_kind("extractive_qa")
 class ExtractiveQATask(Task):
     """An example's `text` is the passage, `text_b` the question, and its label a list of answer strings.
 
@@ -50,7 +116,9 @@ class ExtractiveQATask(Task):
     `batch["labels"]` holds the gold start and end of each window in turn.
     """
 
-    kind = "extractive_qa"
+    declared_with = AnswerDeclaration
+    report_section = sections.Answers()
+    exportable = True
     metrics: Sequence[str] = ("f1", "em", "avg")
     may_abstain: bool | None = None
     """Whether the empty answer may be given; by default, if some training question has no answer."""
@@ -73,6 +141,9 @@ class ExtractiveQATask(Task):
         example.spans = [[start, start + len(answer)] for start, answer in found if start is not None]
         if given and not example.spans and split == "train":  # elsewhere the string can still be scored
             example.fail(f"the answer {example.label[0]!r} is not in the passage")
+
+    def holdout_group(self, example: Example) -> tuple[Any, ...]:
+        return (example.text,)
 
     def wants_survey(self) -> bool:
         return self.may_abstain is None and not self.diagnostic
@@ -121,6 +192,28 @@ class ExtractiveQATask(Task):
         # A softmax cannot see this bias, so its gradient would be rounding noise for the optimizer to follow.
         scorer.get_parameter("output.bias").requires_grad_(False)
         return ExtractiveQAHead(scorer)
+
+    @classmethod
+    def head_keys(cls) -> Collection[str]:
+        return ("dropout",)
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        require_head(head, ExtractiveQAHead)
+
+        question_first = self.asks_first(tokenizer)
+
+        def ask(model: Any, stock: Any, example: Example) -> Tensor:
+            texts = (example.text_b, example.text) if question_first else (example.text, example.text_b)
+            found = model(**stock(*texts, return_tensors="pt"))
+            return torch.stack([found.start_logits[0], found.end_logits[0]], dim=1).log_softmax(0)
+
+        order = "question, passage" if question_first else "passage, question"
+        notes = [f"Tokenise the pair as ({order}). The run reads a passage that does not fit through windows."]
+        config, limit = label_config(["start", "end"]), tokenizer.max_length
+        pipeline = "question-answering" if question_first else None
+        return ExportForm(
+            "AutoModelForQuestionAnswering", pipeline, probe_pairs(tokenizer), ask, limit, config, notes=notes
+        )
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         rows = zip(self.predict(out, batch), batch["examples"], strict=True)

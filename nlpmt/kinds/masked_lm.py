@@ -1,8 +1,8 @@
-"""Hidden tokens of a text, guessed by the model's own language-model head."""
+"""The `masked_lm` kind: masked tokens of a text, predicted by the model's own language-model head."""
 
 import math
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,18 +14,21 @@ from nlpmt.console import log
 from nlpmt.data.example import Example, Features
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import ConfigError
-from nlpmt.kinds.texts import check_texts, longest_text
-from nlpmt.metrics import Metric, Tally
+from nlpmt.metrics import Metric
+from nlpmt.metrics.numbers import LANGUAGE_MODEL_METRICS, perplexity
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.model.randomness import DropoutKeys
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.declaration import Declaration
+from nlpmt.tasks.hf_export import ExportForm, probe_texts, require_head
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import check_texts, longest_text
 
 # The layers above the encoder, where a model does not declare them in the order in which they run.
 _LAYER_ORDER = {"distilbert": ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector")}
 _MASKED_SHARE, _REPLACED_SHARE = 0.8, 0.1  # of the chosen tokens; the rest stay as they are
-_LARGEST_EXPONENT = 700
 
 
 class MaskedLMHead(Head):
@@ -71,6 +74,12 @@ class MaskedLMHead(Head):
         return HeadOutput(losses.sum(), len(places), outputs)
 
 
+class TextDeclaration(Declaration):
+    shared_keys = ()
+    usual_columns = {"text": Declaration.usual_columns["text"]}
+
+
+@register_kind("masked_lm")
 class MaskedLMTask(Task):
     """Examples have `text` alone. One that does not fit becomes several sequences of about equal length.
 
@@ -78,7 +87,8 @@ class MaskedLMTask(Task):
     loss, summed over its `out["counts"]` hidden tokens.
     """
 
-    kind = "masked_lm"
+    declared_with = TextDeclaration
+    exportable = True
     metrics: Sequence[str] = ("perplexity",)
     mask_rate = 0.15
     """The share of the tokens that the head has to guess."""
@@ -119,23 +129,28 @@ class MaskedLMTask(Task):
                 "masked language model, such as BERT or RoBERTa."
             )
 
+    @classmethod
+    def head_keys(cls) -> Collection[str]:
+        return ()
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        def ask(model: Any, stock: Any, example: Example) -> Tensor:
+            return model(**stock(example.text, return_tensors="pt")).logits[0]
+
+        probes, limit = probe_texts(tokenizer), tokenizer.max_length
+        return ExportForm(
+            "AutoModelForMaskedLM", "fill-mask", probes, ask, limit, per_token=require_head(head, MaskedLMHead).layers
+        )
+
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {"losses": out["losses"].tolist(), "counts": out["counts"].tolist()}
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        def overall(tally: Tally) -> dict[str, float]:
-            value = _perplexity(math.fsum(tally["losses"]), sum(tally["counts"]))
-            return {} if value is None else {"perplexity": value}
-
-        return {"perplexity": Metric(overall, low=1, high=math.inf, higher_is_better=False)}
+        return LANGUAGE_MODEL_METRICS
 
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         rows = zip(out["losses"].tolist(), out["counts"].tolist(), strict=True)
-        return [{"prediction": _perplexity(loss, count), "masked_tokens": count} for loss, count in rows]
-
-
-def _perplexity(loss: float, count: int) -> float | None:
-    return math.exp(min(loss / count, _LARGEST_EXPONENT)) if count else None
+        return [{"prediction": perplexity(loss, count), "masked_tokens": count} for loss, count in rows]
 
 
 def _weight(layer: nn.Module) -> object:

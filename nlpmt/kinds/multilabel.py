@@ -1,7 +1,9 @@
-"""Any number of labels for a text or a pair."""
+"""The `multilabel` kind: any number of labels for a text or a pair."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,21 +11,36 @@ from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.data.example import Example, Features
+from nlpmt.data.readers import Column, Record
 from nlpmt.data.tokenizer import Tokenizer
-from nlpmt.kinds.labelled import LabelledTask
-from nlpmt.kinds.texts import check_texts, encode_texts, with_labels
+from nlpmt.errors import BadRow, ConfigError
+from nlpmt.kinds.shared import sections
+from nlpmt.kinds.shared.labelled import LabelledDeclaration, LabelledTask
+from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.sets import set_metrics
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.classifiers import SequenceHead, SequenceScorer
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
-from nlpmt.tasks.labels import distinct_labels
+from nlpmt.tasks.declaration import Declaration, as_tuple, is_list
+from nlpmt.tasks.files import gold
+from nlpmt.tasks.hf_export import (
+    ExportForm,
+    require_head,
+)
+from nlpmt.tasks.labels import distinct_labels, spelling
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
+
+_DELIMITER = re.compile(r"[,;|]")
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
 class MultilabelHead(SequenceHead):
     """A sigmoid for each label. An example's loss is the mean over the labels."""
 
+    reads_only_scorer = True
     weights: Tensor | None
 
     def __init__(self, scorer: nn.Module, weights: Sequence[float] | None) -> None:
@@ -40,13 +57,59 @@ class MultilabelHead(SequenceHead):
         return HeadOutput(total / logits.shape[1], len(logits), {"logits": logits})
 
 
+class MultilabelDeclaration(LabelledDeclaration):
+    """The label is a list, a cell of delimited names, or a column of flags for each label."""
+
+    usual_columns = {**Declaration.usual_columns, "label": ("labels", "label")}
+
+    @property
+    def _flags(self) -> tuple[Column, ...]:
+        return columns if len(columns := as_tuple(self.label)) > 1 else ()
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.labels or tuple(map(str, self._flags))
+
+    def check(self, task: str) -> None:
+        if self._flags and len(self._names) != len(self._flags):
+            raise ConfigError(f"tasks.{task}.labels needs one name for each of the {len(self._flags)} label columns.")
+
+    def task_attributes(self) -> dict[str, Any]:
+        return super().task_attributes() | ({"labels": self._names} if self._names else {})
+
+    def complete(self, example: Example, record: Record) -> None:
+        if self._flags:
+            if any(gold(record, column) is not None for column in self._flags):
+                columns = zip(self._names, self._flags, strict=True)
+                example.label = [name for name, column in columns if _flag(record, column)]
+        elif record.has(column := self.column(record, "label")):
+            names = record.items(column) if is_list(record.value(column)) else self._split(record.text(column))
+            example.label = [name for name in names if name is not None and str(name).strip()]
+
+    def _split(self, cell: str) -> list[str]:
+        return [cell] if cell.strip() in self._names else _DELIMITER.split(cell)
+
+
+def _flag(record: Record, column: Column) -> bool:
+    value = spelling(record.value(column))
+    if value.casefold() in _FLAGS:
+        return _FLAGS[value.casefold()]
+    with suppress(BadRow):
+        if (number := record.number(column)) in (0, 1):
+            return bool(number)
+    record.fail(f"column {column!r} holds {value!r}, but should be 1 or 0.")
+
+
+@register_kind("multilabel")
 class MultilabelTask(LabelledTask):
     """Examples have `text`, perhaps `text_b`, and a list of label names, which may be empty.
 
     `out["logits"]` is `[examples, labels]`, and `batch["labels"]` is `Ragged`, with a 0 or 1 for every label.
     """
 
-    kind = "multilabel"
+    declared_with = MultilabelDeclaration
+    report_section = sections.LabelSets()
+    exportable = True
     metrics: Sequence[str] = ("micro_f1", "macro_f1", "em")
     example_count = 0
     """The number of training examples; counted along with the labels."""
@@ -93,6 +156,11 @@ class MultilabelTask(LabelledTask):
 
     def build_head(self, backbone: Backbone) -> Head:
         return MultilabelHead(SequenceScorer(backbone, self.options.head, len(self.labels)), self.class_weights())
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        return sequence_form(
+            self, require_head(head, MultilabelHead), tokenizer, self.labels, "multi_label_classification"
+        )
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {

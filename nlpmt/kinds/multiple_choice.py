@@ -1,23 +1,33 @@
-"""One of several options, each of which is read after the same context."""
+"""The `multiple_choice` kind: one of several options, each of which is read after the same context."""
 
-from collections.abc import Mapping, Sequence
+import string
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
+from nlpmt.config.schema import run_key
 from nlpmt.data.example import Example, Features
+from nlpmt.data.readers import Column, Record
 from nlpmt.data.tokenizer import Tokenizer
-from nlpmt.kinds.texts import check_texts, with_labels
+from nlpmt.kinds.shared import sections
 from nlpmt.metrics import Metric
-from nlpmt.metrics.classes import accuracy
+from nlpmt.metrics.classes import ACCURACY
 from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SequenceHead, SequenceScorer
+from nlpmt.model.classifiers import SEQUENCE_KEYS, SequenceHead, SequenceScorer
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.labels import spelling
+from nlpmt.tasks.declaration import Declaration, as_tuple
+from nlpmt.tasks.files import gold
+from nlpmt.tasks.hf_export import ExportForm, pooling_config, probe_pairs, require_head
+from nlpmt.tasks.labels import label_ids, spelling
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import check_texts, with_labels
 
 
 class Options(NamedTuple):
@@ -35,6 +45,8 @@ class Options(NamedTuple):
 
 
 class MultipleChoiceHead(SequenceHead):
+    reads_only_scorer = True
+
     def __init__(self, scorer: SequenceScorer) -> None:
         super().__init__()
         self.scorer = scorer
@@ -51,6 +63,64 @@ class MultipleChoiceHead(SequenceHead):
         return HeadOutput(loss_sum, len(logits), {"logits": logits})
 
 
+@dataclass(frozen=True)
+class ChoiceDeclaration(Declaration):
+    """The label is a position, a letter, or the right choice itself. `labels` says what the positions are called."""
+
+    choices: Column | tuple[Column, ...] | None = run_key(
+        None, "One column with a list of the options, or a column for each.", low=0
+    )
+
+    shared_keys = ("text_b", "label", "labels")
+    usual_columns = {
+        "text": ("text", "context", "question"),
+        "label": ("label", "answer"),
+        "choices": ("choices", "options"),
+    }
+
+    def optional_columns(self) -> Mapping[str, Sequence[str]]:
+        return {"text_b": ("question",)} if self.text is None else {}
+
+    def complete(self, example: Example, record: Record) -> None:
+        if self.text is None and example.text_b is None and record.has("question"):
+            example.text_b = None if self.column(record, "text") == "question" else record.text("question")
+        if len(columns := as_tuple(self.choices)) > 1:
+            choices = ["" if record.value(column) is None else record.text(column) for column in columns]
+            while choices and not choices[-1].strip():
+                choices.pop()
+        else:
+            listed = record.items(self.column(record, "choices"))
+            choices = [str(choice) if isinstance(choice, int | float) else choice for choice in listed]
+        example.choices = choices
+        if (label := gold(record, self.column(record, "label"))) is not None:
+            example.label = self._position(record, spelling(label), choices)
+
+    def _position(self, record: Record, label: str, choices: Sequence[object]) -> int:
+        numbers, letters = [str(number) for number in range(len(choices))], list(string.ascii_uppercase[: len(choices)])
+        classes = record.class_names(self.column(record, "label"))
+        if classes and all(name.isdecimal() for name in classes):  # they may count from 1
+            numbers = sorted(classes, key=int)
+        columns = as_tuple(self.choices) if classes and len(as_tuple(self.choices)) > 1 else ()
+        ways: list[Sequence[object]] = [numbers] if label.isdecimal() else [letters, choices, columns]
+        ways = [self.labels] if self.labels else ways
+        positions = set()
+        for names in ways:
+            with suppress(ValueError):
+                positions.update(label_ids([str(name) for name in names[: len(choices)]], [label]))
+        if len(positions) == 1:
+            return positions.pop()
+        if positions:
+            record.fail(
+                f"the label {label!r} names one choice, and is the text of another. Say what the positions are called, "
+                "as in labels = [A, B, C], or give a position from 0."
+            )
+        record.fail(
+            f"the label {label!r} names none of the {len(choices)} choices. Give a position from 0, a letter or the "
+            "choice's text, or say what the positions are called, as in labels = [1, 2, 3]."
+        )
+
+
+@register_kind("multiple_choice")
 class MultipleChoiceTask(Task):
     """Examples have a context in `text`, any number of `choices`, and as label the right one's position, from 0.
 
@@ -58,7 +128,10 @@ class MultipleChoiceTask(Task):
     choice.
     """
 
-    kind = "multiple_choice"
+    declared_with = ChoiceDeclaration
+    report_section = sections.Choices()
+    exportable = True
+    _PROMISES = {**Task._PROMISES, "exportable": ["encode", "predict", "options_of"]}
     metrics: Sequence[str] = ("accuracy",)
 
     def check(self, example: Example, split: str) -> None:
@@ -75,6 +148,9 @@ class MultipleChoiceTask(Task):
                 example.fail(f"the label {label!r} must be the position of a choice, from 0 to {len(choices) - 1}")
             example.label = int(label)
 
+    def holdout_group(self, example: Example) -> tuple[Any, ...] | None:
+        return None if example.text_b is None else (example.text,)
+
     def options_of(self, example: Example) -> Options:
         """What the encoder reads. Prompts added here stay out of the prediction files."""
         return Options.of(example)
@@ -86,11 +162,31 @@ class MultipleChoiceTask(Task):
     def build_head(self, backbone: Backbone) -> Head:
         return MultipleChoiceHead(SequenceScorer(backbone, self.options.head, 1))
 
+    @classmethod
+    def head_keys(cls) -> Collection[str]:
+        return SEQUENCE_KEYS
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        require_head(head, MultipleChoiceHead)
+
+        def ask(model: Any, stock: Any, example: Example) -> Tensor:
+            inputs = stock([example.text] * len(example.choices), example.choices, padding=True, return_tensors="pt")
+            return model(**{name: tensor[None] for name, tensor in inputs.items()}).logits[0]
+
+        probes = [Example(text=pair.text, choices=[pair.text_b or "", "a"]) for pair in probe_pairs(tokenizer)]
+        note = (
+            "Pair the context with each choice, after the question and a space if there is one. Where an example does "
+            "not fit, the run cuts its context alike for all choices."
+        )
+        return ExportForm(
+            "AutoModelForMultipleChoice", None, probes, ask, tokenizer.max_length, pooling_config(head), notes=[note]
+        )
+
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {"gold": batch["labels"].tolist(), "predicted": [int(scores.argmax()) for scores in out["logits"]]}
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        return {"accuracy": Metric(accuracy)}
+        return {"accuracy": ACCURACY}
 
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         return [

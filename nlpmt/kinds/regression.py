@@ -1,7 +1,7 @@
-"""One number for a text or a pair."""
+"""The `regression` kind: one number for a text or a pair."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -9,19 +9,26 @@ from torch import nn
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.data.example import Example, Features
 from nlpmt.data.tokenizer import Tokenizer
-from nlpmt.kinds.texts import check_texts, encode_texts, with_labels
+from nlpmt.kinds.shared import sections
+from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import REGRESSION_METRICS
 from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SequenceHead, SequenceScorer
+from nlpmt.model.classifiers import SEQUENCE_KEYS, SequenceHead, SequenceScorer
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.declaration import Declaration
+from nlpmt.tasks.hf_export import ExportForm, require_head
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 _REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little
 
 
 class RegressionHead(SequenceHead):
+    reads_only_scorer = True
+
     def __init__(self, scorer: nn.Module, scale: float) -> None:
         super().__init__()
         self.scorer, self.scale = scorer, scale
@@ -34,6 +41,12 @@ class RegressionHead(SequenceHead):
         return HeadOutput((values[:, 0] - batch["labels"] / self.scale).square().sum(), len(values), outputs)
 
 
+class RegressionDeclaration(Declaration):
+    shared_keys = ("text_b", "label", "decimal")
+    usual_columns = {**Declaration.usual_columns, "label": ("label", "score")}
+
+
+@register_kind("regression")
 class RegressionTask(Task):
     """Examples have `text`, perhaps `text_b`, and a number. The loss is the squared error.
 
@@ -41,7 +54,9 @@ class RegressionTask(Task):
     label divided by `label_scale`, which is a config key: a head of your own finds it in `self.options.head`.
     """
 
-    kind = "regression"
+    declared_with = RegressionDeclaration
+    report_section = sections.Numbers()
+    exportable = True
     metrics: Sequence[str] = ("corr", "pearsonr", "spearmanr")
 
     def check(self, example: Example, split: str) -> None:
@@ -68,6 +83,13 @@ class RegressionTask(Task):
 
     def build_head(self, backbone: Backbone) -> Head:
         return RegressionHead(SequenceScorer(backbone, self.options.head, 1), self.options.head.label_scale)
+
+    @classmethod
+    def head_keys(cls) -> Collection[str]:
+        return (*SEQUENCE_KEYS, "label_scale")
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        return sequence_form(self, require_head(head, RegressionHead), tokenizer, [self.name], "regression")
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {"gold": [example.label for example in batch["examples"]], "predicted": out["logits"].flatten().tolist()}

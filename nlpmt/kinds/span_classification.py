@@ -1,8 +1,9 @@
-"""One label for a fixed number of marked spans in a text or a pair."""
+"""The `span_classification` kind: one label for a fixed number of marked spans in a text or a pair."""
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -11,16 +12,20 @@ from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Ragged
 from nlpmt.config import HeadOptions
+from nlpmt.config.schema import run_key
 from nlpmt.data.example import Example, Features
+from nlpmt.data.readers import Column, Record
 from nlpmt.data.tokenizer import Tokenizer, Tokens
 from nlpmt.errors import ConfigError
-from nlpmt.kinds.labelled import CrossEntropy, SingleLabelTask
-from nlpmt.kinds.texts import check_texts, texts_of, with_labels
+from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.classifiers import jiant_layers
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
 from nlpmt.model.randomness import Dropout
+from nlpmt.tasks.declaration import Declaration, as_tuple, is_list
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import check_texts, texts_of, with_labels
 
 _OPERATORS = {"*": operator.mul, "+": operator.add, "-": operator.sub, "/": operator.truediv}
 _SPAN = "span_"  # and its number: the batch column with the places of a span's tokens
@@ -90,6 +95,32 @@ class SpanClassificationHead(Head):
         return HeadOutput(loss_sum, count, {"logits": logits})
 
 
+@dataclass(frozen=True)
+class SpanDeclaration(LabelledDeclaration):
+    spans: Column | tuple[Column, ...] | None = run_key(
+        None, "One column with a list of spans, a column for each, or a start and an end column for each.", low=0
+    )
+
+    usual_columns = {**Declaration.usual_columns, "spans": ("spans", "span")}
+
+    def complete(self, example: Example, record: Record) -> None:
+        super().complete(example, record)
+        columns = as_tuple(self.spans)
+        if len(columns) < 2:
+            spans = record.items(self.column(record, "spans"))
+            example.spans = spans if all(isinstance(span, list) for span in spans) else [spans]
+            return
+        if len(columns) % 2 or is_list(record.value(columns[0])):
+            spans = [record.items(column) for column in columns]
+        else:
+            numbers = [record.integer(column) for column in columns]
+            spans = [numbers[at : at + 2] for at in range(0, len(numbers), 2)]
+        if example.text_b is not None and list(map(len, spans)) == [2, 2]:
+            spans[1] = [*spans[1], 1]
+        example.spans = spans
+
+
+@register_kind("span_classification")
 class SpanClassificationTask(SingleLabelTask):
     """Examples have `text`, perhaps `text_b`, `spans` and one label name.
 
@@ -97,7 +128,7 @@ class SpanClassificationTask(SingleLabelTask):
     `out["logits"]` is `[examples, labels]`, and `batch["labels"]` holds positions in `labels`.
     """
 
-    kind = "span_classification"
+    declared_with = SpanDeclaration
     span_count = 0
     """How many spans every example has; otherwise found in the training data."""
     reads_whole_input = False
@@ -113,6 +144,9 @@ class SpanClassificationTask(SingleLabelTask):
         if self.span_count and len(example.spans) != self.span_count:
             example.fail(f"it has {len(example.spans)} spans, and the examples of {self.name} have {self.span_count}")
         self._check_label(example)
+
+    def holdout_group(self, example: Example) -> tuple[Any, ...]:
+        return example.text, example.text_b
 
     def wants_survey(self) -> bool:
         return super().wants_survey() or not (self.span_count or self.diagnostic)
@@ -141,6 +175,11 @@ class SpanClassificationTask(SingleLabelTask):
         pool_type = backbone.pool_type if options.pool_type == "auto" else options.pool_type
         whole = pool_type if self.reads_whole_input else None
         return SpanClassificationHead(backbone.width, options, self.span_count, len(self.labels), loss, whole)
+
+    @classmethod
+    def head_keys(cls) -> Collection[str]:
+        own = ("classifier_hid_dim", "classifier_span_pooling", "span_classifier_loss_fn")
+        return ("dropout", "classifier", "class_weights", *own, *["pool_type"] * cls.reads_whole_input)
 
     def _probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.options.head.span_classifier_loss_fn == "sigmoid" else logits.softmax(-1)

@@ -1,25 +1,30 @@
-"""One tag for each word."""
+"""The `tagging` kind: one tag for each word."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.data.example import Example, Features
+from nlpmt.data.readers import Dialect, Record, read_tagged
 from nlpmt.data.tokenizer import Tokenizer, Tokens
-from nlpmt.kinds.labelled import CrossEntropy, LabelledTask
-from nlpmt.kinds.texts import longest_text, with_labels
+from nlpmt.kinds.shared import sections
+from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, LabelledTask
 from nlpmt.metrics import Metric
-from nlpmt.metrics.classes import class_metrics
-from nlpmt.metrics.entities import ENTITY_METRICS, are_bio, entities
+from nlpmt.metrics.tags import are_bio, tag_columns, tag_metrics
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.classifiers import token_scorer
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
+from nlpmt.tasks.declaration import list_or_text
+from nlpmt.tasks.hf_export import ExportForm, label_config, longest_input, probe_texts, require_head
 from nlpmt.tasks.labels import counts_by_label, distinct_labels
+from nlpmt.tasks.registry import register_kind
+from nlpmt.tasks.texts import longest_text, with_labels
 
 
 class TaggingHead(Head):
@@ -34,13 +39,37 @@ class TaggingHead(Head):
         return HeadOutput(loss_sum, count, {"logits": words.like(logits)})
 
 
+class TaggingDeclaration(LabelledDeclaration):
+    """Words and tags, each as a list or with spaces between them."""
+
+    shared_keys = ("label", "labels")
+    usual_columns = {"text": ("words", "tokens", "text"), "label": ("tags", "ner_tags", "labels", "label", "upos")}
+
+    @staticmethod
+    def read(path: Path, dialect: Dialect) -> Iterator[Record]:
+        return read_tagged(path, dialect)
+
+    def from_list(self, items: list[Any]) -> Example:
+        return Example(text=items)
+
+    def read_text(self, record: Record) -> Any:
+        return list_or_text(record, self.column(record, "text"))
+
+    def complete(self, example: Example, record: Record) -> None:
+        if record.has(column := self.column(record, "label")):
+            example.label = list_or_text(record, column)
+
+
+@register_kind("tagging")
 class TaggingTask(LabelledTask):
     """An example's `text` is a list of words, and its label a list of as many tags.
 
     A word is read at its first sub-word. `out["logits"]` and `batch["labels"]` are `Ragged`, with one entry per word.
     """
 
-    kind = "tagging"
+    declared_with = TaggingDeclaration
+    report_section = sections.Tags()
+    exportable = True
     metrics: Sequence[str] = ()
     """By default `accuracy`; for BIO tags, the entities' `f1`, `precision` and `recall` before it."""
     labels_differ_by_case = True
@@ -83,16 +112,32 @@ class TaggingTask(LabelledTask):
         scorer = token_scorer(backbone, self.options.head, len(self.labels))
         return TaggingHead(scorer, CrossEntropy(self.class_weights()))
 
+    @classmethod
+    def head_keys(cls) -> Collection[str]:
+        return ("dropout", "class_weights")
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        require_head(head, TaggingHead)
+
+        def ask(model: Any, stock: Any, example: Example) -> Tensor:
+            inputs = stock(" ".join(example.text), return_tensors="pt")
+            starts = [sum(len(word) + 1 for word in example.text[:number]) for number in range(len(example.text))]
+            return model(**inputs).logits[0, [inputs.char_to_token(start) for start in starts]]
+
+        probes = [Example(text=example.text.split()) for example in probe_texts(tokenizer)]
+        limit = longest_input(tokenizer)
+        note = f"A word's tag is that of its first sub-word. The run reads sentences over {limit} tokens in pieces."
+        config = label_config(self.labels)
+        return ExportForm(
+            "AutoModelForTokenClassification", "token-classification", probes, ask, limit, config, notes=[note]
+        )
+
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
-        tags = {"gold": batch["labels"], "predicted": out["logits"].like(out["logits"].values.argmax(-1))}
-        columns = {name: ids.values.tolist() for name, ids in tags.items()}
-        if are_bio(self.labels):
-            for name, ids in tags.items():
-                columns[f"{name}_entities"] = [set(entities([self.labels[i] for i in row])) for row in ids.tolist()]
-        return columns
+        predicted = out["logits"].like(out["logits"].values.argmax(-1))
+        return tag_columns(self.labels, batch["labels"].tolist(), predicted.tolist())
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        return class_metrics(len(self.labels)) | (ENTITY_METRICS if are_bio(self.labels) else {})
+        return tag_metrics(self.labels)
 
     def reported_metrics(self) -> list[str]:
         usual = ("f1", "precision", "recall", "accuracy") if are_bio(self.labels) else ("accuracy",)

@@ -1,12 +1,12 @@
-"""Scores of answer strings."""
+"""Scores of answer strings: SQuAD's F1 and exact match."""
 
 import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 
-from nlpmt.metrics.base import Metric
+from nlpmt.metrics.base import Metric, from_statistics
+from nlpmt.metrics.sufficient_stats import average, mean
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
@@ -47,8 +47,8 @@ def answer_columns(questions: Iterable[tuple[str, Sequence[str]]], may_abstain: 
 
 
 ANSWER_METRICS = {
-    "f1": Metric(lambda tally: fmean(tally["f1"])),
-    "em": Metric(lambda tally: fmean(tally["em"])),
-    "avg": Metric(lambda tally: (fmean(tally["f1"]) + fmean(tally["em"])) / 2),
+    "f1": Metric.mean(lambda tally: tally["f1"]),
+    "em": Metric.mean(lambda tally: tally["em"]),
+    "avg": from_statistics(lambda tally: average(mean(tally["f1"]), mean(tally["em"]))),
 }
 """Over a tally of `answer_columns`."""

@@ -1,51 +1,44 @@
-"""Scores of class ids. scikit-learn is imported on use, since that takes a second."""
+"""Scores of class ids: accuracy, precision, recall, F1 and Matthews correlation."""
 
-import warnings
 from collections.abc import Sequence
+from functools import partial
+from itertools import repeat
 
-from nlpmt.metrics.base import Metric, Tally
+import numpy as np
 
-
-def accuracy(tally: Tally) -> float:
-    pairs = zip(tally["gold"], tally["predicted"], strict=True)
-    return sum(gold == predicted for gold, predicted in pairs) / len(tally["gold"])
-
-
-def matthews(gold: Sequence[int], predicted: Sequence[int]) -> float:
-    """Matthews correlation; 0 where it is undefined."""
-    from sklearn.metrics import matthews_corrcoef
-
-    with warnings.catch_warnings(action="ignore"):  # it warns of a single class
-        return matthews_corrcoef(gold, predicted) if len(gold) else 0.0
+from nlpmt.metrics.base import Metric, Tally, from_statistics
+from nlpmt.metrics.sufficient_stats import Statistics, average, class_counts, mean
 
 
-def precision_recall_f1(gold: Sequence[int], predicted: Sequence[int], classes: Sequence[int]) -> Sequence[float]:
-    """Each as the plain mean over `classes`; an undefined ratio is 0."""
-    from sklearn.metrics import precision_recall_fscore_support
+def correct(tally: Tally) -> list[bool]:
+    return [gold == predicted for gold, predicted in zip(tally["gold"], tally["predicted"], strict=True)]
 
-    with warnings.catch_warnings(action="ignore"):  # it warns of many classes among few examples
-        return precision_recall_fscore_support(gold, predicted, labels=classes, average="macro", zero_division=0)[:3]
+
+def over_classes(formula: str, tally: Tally, classes: Sequence[int] | None = None) -> Statistics:
+    """Counts only the given classes; by default, all that occur."""
+    sides = [np.asarray(tally[side]).tolist() for side in ("gold", "predicted")]
+    columns = {name: column for column, name in enumerate(classes or dict.fromkeys(sides[0] + sides[1]))}
+    gold, predicted = (np.fromiter(map(columns.get, side, repeat(-1)), int) for side in sides)
+    parts = [
+        (np.flatnonzero(ids >= 0), ids[ids >= 0]) for ids in (np.where(gold == predicted, gold, -1), gold, predicted)
+    ]
+    return class_counts(formula, parts, len(gold), len(columns))
+
+
+ACCURACY = Metric.mean(correct)
 
 
 def class_metrics(class_count: int) -> dict[str, Metric]:
-    """Of two classes, the second is the positive one; more are averaged."""
-    every = list(range(class_count))
+    """Of two classes, the second is the positive one; more are macro-averaged. An undefined ratio is 0."""
+    every = range(class_count)
     scored = [1] if class_count == 2 else every
-
-    def ratio(which: int, classes: list[int]) -> Metric:
-        return Metric(lambda tally: precision_recall_f1(tally["gold"], tally["predicted"], classes)[which])
-
-    def acc_f1(tally: Tally) -> float:
-        return (accuracy(tally) + precision_recall_f1(tally["gold"], tally["predicted"], scored)[2]) / 2
-
+    ratios = {name: partial(over_classes, name, classes=scored) for name in ("precision", "recall", "f1")}
     return {
-        "accuracy": Metric(accuracy),
-        "precision": ratio(0, scored),
-        "recall": ratio(1, scored),
-        "f1": ratio(2, scored),
-        "macro_f1": ratio(2, every),
-        "acc_f1": Metric(acc_f1),
-        "mcc": Metric(lambda tally: matthews(tally["gold"], tally["predicted"]), low=-1),
+        "accuracy": ACCURACY,
+        **{name: from_statistics(statistics) for name, statistics in ratios.items()},
+        "macro_f1": from_statistics(partial(over_classes, "f1", classes=every)),
+        "acc_f1": from_statistics(lambda tally: average(mean(correct(tally)), ratios["f1"](tally))),
+        "mcc": from_statistics(partial(over_classes, "mcc"), low=-1),
     }
 
 
@@ -53,7 +46,7 @@ def category_correlations(tally: Tally, categories: Sequence[str]) -> dict[str, 
     """Matthews correlation for each category and each tag in it. `tally["tags"]` maps categories to a row's tags."""
 
     def over(rows: Sequence[int]) -> float:
-        return matthews([tally["gold"][row] for row in rows], [tally["predicted"][row] for row in rows])
+        return over_classes("mcc", {side: [tally[side][row] for row in rows] for side in ("gold", "predicted")}).value()
 
     scores = {}
     for category in categories:

@@ -1,44 +1,39 @@
 """Scores where the gold and the prediction of an example are sets."""
 
-from collections import Counter
 from collections.abc import Hashable, Sequence, Set
 
-from nlpmt.metrics.base import Metric, Tally
+import numpy as np
 
-Sets = Sequence[Set[Hashable]]
-
-
-def _ratio(part: int, whole: int) -> float:
-    return part / whole if whole else 0.0
+from nlpmt.metrics.base import Metric, Tally, from_statistics
+from nlpmt.metrics.classes import ACCURACY
+from nlpmt.metrics.sufficient_stats import Statistics, by_class, class_counts, from_columns
 
 
-def micro_scores(gold: Sets, predicted: Sets) -> tuple[float, float, float]:
-    """Precision, recall and F1 over the members of all the sets together; an undefined ratio is 0."""
-    right = sum(len(wanted & found) for wanted, found in zip(gold, predicted, strict=True))
-    wanted, found = sum(map(len, gold)), sum(map(len, predicted))
-    return _ratio(right, found), _ratio(right, wanted), _ratio(2 * right, wanted + found)
+def _sides(tally: Tally, suffix: str = "") -> tuple[Sequence[Set[Hashable]], ...]:
+    """The true positives, the gold and the predictions."""
+    gold, predicted = tally[f"gold{suffix}"], tally[f"predicted{suffix}"]
+    return [wanted & found for wanted, found in zip(gold, predicted, strict=True)], gold, predicted
+
+
+def micro_average(ratio: str, suffix: str = "") -> Metric:
+    """Precision, recall or F1 over the members of all the sets together. `suffix` ends the names of the columns."""
+    return from_statistics(lambda tally: from_columns(ratio, *(list(map(len, side)) for side in _sides(tally, suffix))))
 
 
 def set_metrics(label_count: int) -> dict[str, Metric]:
     """For sets of label ids. A label that is neither gold nor predicted adds 0 to the macro average."""
 
-    def micro(which: int) -> Metric:
-        return Metric(lambda tally: micro_scores(tally["gold"], tally["predicted"])[which])
-
-    def macro_f1(tally: Tally) -> float:
-        pairs = list(zip(tally["gold"], tally["predicted"], strict=True))
-        right = Counter(label for wanted, found in pairs for label in wanted & found)
-        either = Counter(label for wanted, found in pairs for label in (*wanted, *found))
-        return sum(_ratio(2 * right[label], either[label]) for label in range(label_count)) / label_count
-
-    def exact(tally: Tally) -> float:
-        pairs = zip(tally["gold"], tally["predicted"], strict=True)
-        return sum(wanted == found for wanted, found in pairs) / len(tally["gold"])
+    def counts(tally: Tally) -> Statistics:
+        members = [[(row, label) for row, labels in enumerate(side) for label in labels] for side in _sides(tally)]
+        parts = [tuple(np.array(side, int).reshape(-1, 2).T) for side in members]
+        return class_counts("f1", parts, len(tally["gold"]), label_count)
 
     return {
-        "micro_f1": micro(2),
-        "macro_f1": Metric(macro_f1),
-        "em": Metric(exact),
-        "precision": micro(0),
-        "recall": micro(1),
+        "micro_f1": micro_average("f1"),
+        "macro_f1": Metric(
+            lambda t: sum(by_class("f1", counts(t).sums())[0].tolist()) / label_count, statistics=counts
+        ),
+        "em": ACCURACY,
+        "precision": micro_average("precision"),
+        "recall": micro_average("recall"),
     }

@@ -8,6 +8,10 @@ from nlpmt.config import HeadOptions
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.encoded import Encoded
 from nlpmt.model.head import Head
+from nlpmt.promises import expire
+
+SEQUENCE_KEYS = ("dropout", "classifier", "pool_type", "d_proj")
+"""The config keys that a `SequenceScorer` reads. `classifier` brings those of jiant's layers with it."""
 
 
 class SequenceScorer(nn.Module):
@@ -35,13 +39,18 @@ class SequenceScorer(nn.Module):
 
 
 class SequenceHead(Head):
-    """A head that reads nothing but what its `scorer` makes of each sequence."""
+    """A head over a `scorer`, which gives scores for each sequence."""
 
     scorer: nn.Module
+    reads_only_scorer = False
+    """`forward` reads no token vectors itself. A subclass with its own `forward` must promise that again."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        expire(cls, "reads_only_scorer", ["forward"])
 
     def reads_only_first_tokens(self) -> bool:
-        own_forward = not type(self).forward.__module__.startswith("nlpmt.")  # a plugin's may read more
-        return type(self.scorer) is SequenceScorer and self.scorer.pool_type == "first" and not own_forward
+        return self.reads_only_scorer and type(self.scorer) is SequenceScorer and self.scorer.pool_type == "first"
 
 
 def token_scorer(backbone: Backbone, options: HeadOptions, outputs: int) -> nn.Sequential:

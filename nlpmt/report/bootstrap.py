@@ -1,4 +1,4 @@
-"""An interval for the difference between two groups of runs, over examples and seeds together."""
+"""A bootstrap confidence interval for the difference between two groups of runs, over examples and seeds."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
-from nlpmt.report.sufficient_stats import Terms
+from nlpmt.metrics.sufficient_stats import Statistics
 
 LEVEL = 0.95
 RESAMPLES = 2000
@@ -32,10 +32,10 @@ class Interval:
     """False where a side has one seed, so that only the examples vary."""
 
 
-def resample(runs: Sequence[Terms], count: int = RESAMPLES, seed: int = 0) -> np.ndarray:
+def resample(runs: Sequence[Statistics], count: int = RESAMPLES, seed: int = 0) -> np.ndarray:
     """Scores as `[runs, resamples]`. All runs see the same draws, which is what pairs them."""
-    units, widths = runs[0].matrix.shape[0], [terms.matrix.shape[1] for terms in runs]
-    stacked = sparse.vstack([terms.matrix.T for terms in runs], format="csr")
+    units, widths = runs[0].matrix.shape[0], [run.matrix.shape[1] for run in runs]
+    stacked = sparse.vstack([run.matrix.T for run in runs], format="csr")
     stacked = stacked.toarray() if max(widths) <= _DENSE_COLUMNS else stacked
     chance, step, scores = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // max(units, sum(widths))), []
     for done in range(0, count, step):
@@ -43,7 +43,7 @@ def resample(runs: Sequence[Terms], count: int = RESAMPLES, seed: int = 0) -> np
         draws += units * np.arange(len(draws))[:, None]
         weights = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
         sums = np.split(stacked @ weights.T, np.cumsum(widths)[:-1])
-        scores.append([terms.score(own.T) for terms, own in zip(runs, sums, strict=True)])
+        scores.append([run.score(own.T) for run, own in zip(runs, sums, strict=True)])
     return np.concatenate(scores, axis=1)
 
 

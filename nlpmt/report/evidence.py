@@ -1,17 +1,23 @@
-"""Reads one task's prediction files, once each, and keeps what the intervals and the page need of them."""
+"""Reads one task's predictions and per-example statistics, and keeps what the intervals and the page need."""
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nlpmt.kinds.shared.first_release import READERS
+from nlpmt.metrics.sufficient_stats import Statistics
 from nlpmt.report import bootstrap, mistakes
 from nlpmt.report.groups import Group
 from nlpmt.report.predictions import MALFORMED, Line, Unusable, read_predictions
-from nlpmt.report.sufficient_stats import Terms, terms_of, units_of
 from nlpmt.report.trials import ScoredTrial
+from nlpmt.run_files import predictions_file
+from nlpmt.runs import example_stats
+from nlpmt.runs.example_stats import ExampleStats
+from nlpmt.tasks.report_section import ReportSection
 
 _DEFINE_AN_EXAMPLE = ("idx", "label", "text", "text_b", "choices", "group")
 
@@ -28,52 +34,76 @@ class Evidence:
     resampled: bootstrap.Resampled | None = None
     confusion: mistakes.Confusion | None = None
     errors: list[mistakes.Mistake] = field(default_factory=list)
+    error_is_confidence: bool = True
+    higher_is_better: bool | None = None
+    """The direction of the metric, where the runs have stored it."""
 
 
 def gather(groups: Sequence[Group], metric: str, compared: Collection[Group]) -> dict[Group, Evidence]:
     known: list[Any] = []
     found = {group: Evidence() for group in groups}
-    terms = {group: _examine(group, metric, found[group], known) for group in groups}
+    statistics = {group: _examine(group, metric, found[group], known) for group in groups}
     for examples in range(len(known)):
-        alike = [group for group in groups if group in compared and terms[group] and found[group].examples == examples]
-        resamples = iter(bootstrap.resample([run for group in alike for run in terms[group]]) if alike else ())
+        alike = [
+            group for group in groups if group in compared and statistics[group] and found[group].examples == examples
+        ]
+        resamples = iter(bootstrap.resample([run for group in alike for run in statistics[group]]) if alike else ())
         for group in alike:
             own = np.array([next(resamples) for _ in group.trials])
             found[group].resampled = bootstrap.Resampled(np.array(group.values(metric)), own)
     return found
 
 
-def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) -> list[Terms]:
-    trial = group.trials[0]
-    kind, seeds, terms = trial.scored_with["kind"], [], []
+def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) -> list[Statistics]:
+    trial, seeds, checked = group.trials[0], [], []
     try:
         for trial in group.trials:
-            seeds.append(lines := read_predictions(trial))
+            lines = read_predictions(trial)
             examples = [[line.get(key) for line in lines] for key in _DEFINE_AN_EXAMPLE]
             if evidence.examples is None:
                 known += [] if examples in known else [examples]
                 evidence.examples = known.index(examples)
             elif examples != known[evidence.examples]:
                 raise Unusable(f"its examples are not those of {group.trials[0].run.name}")
-        evidence.confusion, evidence.errors = mistakes.confusion(kind, seeds), mistakes.worst_mistakes(kind, seeds)
-        units = units_of(kind, seeds[0])
-        evidence.units = int(units.max()) + 1
-        for trial, lines in zip(group.trials, seeds, strict=True):
-            if (checked := _checked_terms(trial, metric, lines)) is None:
-                evidence.problem = f"{metric} cannot be computed from a prediction file"
-                return []
-            terms.append(checked.by_unit(units))
-        return terms
+            seeds.append(stats := stats_of(trial, metric, lines))
+            if found := stats.statistics.get(metric):
+                if not math.isclose(
+                    value := found.value(), stored := trial.metrics[metric], rel_tol=1e-6, abs_tol=1e-7
+                ):
+                    raise Unusable(f"its predictions give {metric} = {value:.6g}, and results.json has {stored:.6g}")
+                checked.append(found)
     except Unusable as error:
         evidence.problem = f"{trial.run.name}: {error}"
+        return []
     except MALFORMED:
-        evidence.problem = f"the predictions do not have the fields of a {kind} task"
-    evidence.confusion, evidence.errors = None, []
-    return []
+        evidence.problem = f"the predictions do not have the fields of a {trial.scored_with['kind']} task"
+        return []
+    evidence.confusion, evidence.errors = mistakes.confusion(seeds), mistakes.worst_mistakes(seeds, examples[0])
+    evidence.error_is_confidence, evidence.higher_is_better = (
+        stats.error_is_confidence,
+        stats.higher_is_better.get(metric),
+    )
+    evidence.units = max(stats.units) + 1
+    if len(checked) < len(seeds):
+        evidence.problem = f"{metric} has no per-example statistics"
+        return []
+    return [found.summed_by(np.array(stats.units), evidence.units) for found in checked]
 
 
-def _checked_terms(trial: ScoredTrial, metric: str, lines: Sequence[Line]) -> Terms | None:
-    terms, stored = terms_of(trial.scored_with["kind"], metric, lines), trial.metrics[metric]
-    if terms and not math.isclose(value := terms.value(), stored, rel_tol=1e-6, abs_tol=1e-7):
-        raise Unusable(f"its predictions give {metric} = {value:.6g}, and results.json has {stored:.6g}")
-    return terms
+def stats_of(trial: ScoredTrial, metric: str, lines: Sequence[Line]) -> ExampleStats:
+    """Those that the run stored. What it did not store, its prediction lines may give."""
+    kind, predictions = trial.scored_with["kind"], trial.run.path / predictions_file(trial.task, trial.split)
+    if (stored := example_stats.load(predictions, metric)) is None:
+        return stats_from_lines(kind, metric, lines)
+    if not stored.statistics:  # a plugin may keep a usual metric outside its tally
+        with suppress(*MALFORMED):
+            stored.statistics = stats_from_lines(kind, metric, lines).statistics
+    return stored
+
+
+def stats_from_lines(kind: str, metric: str, lines: Sequence[Line]) -> ExampleStats:
+    section, read = READERS.get(kind, (ReportSection(), lambda lines: ({}, {})))
+    stats, (tally, metrics) = example_stats.apply_section(section, lines), read(lines)
+    if metric in metrics and (statistics := metrics[metric].statistics):
+        stats.statistics[metric] = statistics(tally)
+    return stats

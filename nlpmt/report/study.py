@@ -1,4 +1,4 @@
-"""All that a report says, before it has a form."""
+"""The `Study`: all the figures of a report, before they are written in any format."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,7 +62,9 @@ class Study:
         compared = {group for pair in (*transfer.items(), *chosen.items()) if pair[1] for group in pair if group}
         self.evidence: dict[Group, Evidence] = {}
         for task, groups in self.groups.items():
-            self.evidence |= gather(groups, self.measures[task].name, compared)
+            self.evidence |= gather(groups, name := self.measures[task].name, compared)
+            if stored := [way for group in groups if (way := self.evidence[group].higher_is_better) is not None]:
+                self.measures[task] = Measure(name, stored[0])
         self.transfer, self.comparisons = self._compare(transfer), self._compare(chosen)
 
     @property

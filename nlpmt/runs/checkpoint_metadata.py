@@ -1,17 +1,16 @@
-"""What a checkpoint says of its encoder and heads, and the refusal of weights that were trained to mean otherwise."""
+"""Describes a checkpoint's encoder and heads, and refuses to load them under other settings."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nlpmt.config import EncoderOptions, stored_value
+from nlpmt.config import EncoderOptions, keys, stored_value
 from nlpmt.errors import ConfigError
 from nlpmt.model.backbone import Backbone
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.checkpoints import Checkpoint
 
-# A head that is loaded under other values of these would run, and be wrong.
-_HEAD_KEYS = ("classifier", "pool_type", "classifier_span_pooling", "span_classifier_loss_fn", "label_scale")
 _ENCODER_KEYS = ("transformers_output_mode", "transformers_max_layer")
 
 
@@ -32,7 +31,11 @@ def describe(backbone: Backbone, pretrained_checksum: str, heads: Mapping[str, T
 
 
 def _head_settings(task: Task, encoder: EncoderOptions) -> dict[str, Any]:
-    settings = {key: getattr(task.options.head, key) for key in _HEAD_KEYS}
+    """A head that is loaded under other values of these would run, and be wrong."""
+    settings = {name: getattr(task.options.head, name) for name, key in keys.HEAD.items() if key.about.defines_head}
+    if declaration := task.declared_with:
+        own = keys.own_keys(declaration).keys() - declaration.usual_columns.keys()
+        settings |= {name: json.loads(json.dumps(getattr(task, name, None))) for name in sorted(own)}
     settings |= {key: getattr(encoder, key) for key in _ENCODER_KEYS}
     if settings["transformers_output_mode"] == "none":
         settings["transformers_output_mode"] = "top"

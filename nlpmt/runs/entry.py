@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpmt import console
+from nlpmt.catalogue import task_names
 from nlpmt.config import Config, build_config, read_layers
 from nlpmt.errors import Interrupted, RunError, UserError
 from nlpmt.parallel import STRATEGIES, Machine, Setup, setup_on
@@ -14,7 +15,6 @@ from nlpmt.registry import load_plugins
 from nlpmt.runs.allocator import freed_memory_kept
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.phases import Experiment
-from nlpmt.tasks.catalogue import task_names
 
 Files = str | Path | Sequence[str | Path]
 Overrides = str | Sequence[str] | None

@@ -1,4 +1,4 @@
-"""What a run reports: prediction files, a row of results.tsv for each task, and last of all results.json."""
+"""Writes a run's results: predictions and their statistics, rows of results.tsv, and last of all results.json."""
 
 import importlib.metadata
 import json
@@ -6,8 +6,9 @@ import platform
 import re
 import resource
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,13 @@ from nlpmt.console import log, table
 from nlpmt.model.multitask import LayerMix
 from nlpmt.parallel import Setup
 from nlpmt.run_files import FORMAT, HASH_SHOWN, PREDICTIONS, predictions_file
+from nlpmt.runs import example_stats
 from nlpmt.runs.arithmetic import LIBRARIES
+from nlpmt.runs.example_stats import ExampleStats
 from nlpmt.runs.folder import RunFolder, phase_stores
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.report_section import ReportSection
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.evaluation import Score
 from nlpmt.training.progress import main_value
@@ -63,6 +67,9 @@ class Results:
                     name = f"{task.name}_{name}"
                 storage.write_text(self.config.run_dir / name, text)
                 self.files.append(name)
+            if score.metrics:
+                stats = stats_of(task, score, partial(log.warning, "%s: %s", task.name))
+                example_stats.save(stats, self.config.run_dir / predictions_file(task.name, split))
 
     def write(self, folder: RunFolder, stamp: str) -> dict[str, Any]:
         plan, setup = self.run_plan, self.setup
@@ -98,6 +105,7 @@ class Results:
             log.warning("write_strict_glue_format has no effect: no leaderboard takes these tasks.")
         if earlier := folder.stored_results():
             _carry_over(earlier, results, folder)
+        example_stats.remove_orphans(self.config.run_dir, results["files"])
         _append_rows(
             self.config.exp_dir / "results.tsv", self.config.run_name, [row for _, row in sorted(self.rows.items())]
         )
@@ -120,6 +128,27 @@ class Results:
     def _relative(self, path: Path) -> str:
         own = self.run_plan.own.path
         return str(path.relative_to(own) if path.is_relative_to(own) else path)
+
+
+def stats_of(task: Task, score: Score, complain: Callable[[str], object]) -> ExampleStats:
+    """A plugin's code that fails here costs a part of the report, and not the run's results."""
+    try:
+        stats = example_stats.apply_section(task.report_section, score.lines)
+    except Exception as error:
+        complain(f"its report_section cannot read its predictions ({error!r}), so a report will list no errors.")
+        stats = example_stats.apply_section(ReportSection(), score.lines)
+    for name, metric in task.available_metrics().items():
+        stats.higher_is_better[name] = metric.higher_is_better
+        try:
+            if metric.statistics and name in score.metrics and score.tally:
+                found = metric.statistics(score.tally)
+                if (rows := found.matrix.shape[0]) != score.n:
+                    raise ValueError(f"it has {rows} rows for {score.n} examples")
+                stats.statistics[name] = found
+        except Exception as error:
+            complain(f"{name} gives no per-example statistics ({error!r}), so a report will give it no interval.")
+    stats.higher_is_better |= {name: False for name in task.lower_is_better if name not in stats.higher_is_better}
+    return stats
 
 
 def _is_predictions_file(name: str) -> bool:

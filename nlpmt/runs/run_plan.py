@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from nlpmt.catalogue import create_tasks
 from nlpmt.config import Config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
@@ -15,8 +16,6 @@ from nlpmt.run_files import predictions_file
 from nlpmt.runs.checkpoint_metadata import check_fit, stored_head
 from nlpmt.runs.folder import phase_stores
 from nlpmt.runs.sources import CheckpointSource
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.catalogue import create_tasks
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.phase import Phase, pretraining_phase, target_phase
@@ -76,7 +75,7 @@ class RunPlan:
             task = self.tasks[name]
             if task.diagnostic and task.head_name == name:
                 raise ConfigError(f"{name} is a diagnostic and has no head. Set {name}.use_classifier.")
-            if task.declaration or type(task).examples is Task.examples:
+            if task.reads_file_sets:
                 for split in splits:
                     task.files(split)
 

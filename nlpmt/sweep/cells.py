@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nlpmt.catalogue import task_names
 from nlpmt.config import (
     Config,
     Layers,
@@ -23,7 +24,6 @@ from nlpmt.errors import ConfigError, UserError
 from nlpmt.hashing import digest
 from nlpmt.registry import load_plugins
 from nlpmt.sweep.spec import SEED, Axis, Point, describe, leaves, written
-from nlpmt.tasks.catalogue import task_names
 
 SEPARATOR = "__"
 _MAX_LABEL = 160

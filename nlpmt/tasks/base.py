@@ -1,22 +1,27 @@
-"""The Task: all that the trainer and the evaluator know of one."""
+"""The `Task` base class: all that the rest of nlpmt knows of a task or of its kind."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
-from nlpmt.config import Declaration, TaskOptions
+from nlpmt.config import TaskOptions
 from nlpmt.console import log
 from nlpmt.data.example import Example, Features
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import BadRow, ConfigError, DataError, suggest
 from nlpmt.metrics import Metric
 from nlpmt.model.backbone import Backbone
+from nlpmt.model.classifiers import SEQUENCE_KEYS
 from nlpmt.model.head import Head
+from nlpmt.promises import expire
+from nlpmt.tasks.declaration import Declaration
 from nlpmt.tasks.files import DataFile, FileSet
+from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.tasks.published import download_command, supplier
+from nlpmt.tasks.report_section import ReportSection
 
 
 class Task:
@@ -25,12 +30,17 @@ class Task:
     A task of a known kind gives `examples` or `file_sets`. A new kind also supplies what an example then passes:
     `check`, `encode`, the head from `build_head`, and last `tally` for the `available_metrics` and `predict` for the
     prediction files. `self.options` holds the task's settings, and `self.data_dir` the root of all data.
+    `register_kind` lets configs declare tasks of the new kind.
     """
 
     name: str = ""
     """Set by `register_task`."""
     kind: str = "custom"
-    """Shown by `nlpmt tasks`. Only tasks of one kind can share a head."""
+    """Set by `register_kind`, and shown by `nlpmt tasks`. Only tasks of one kind can share a head."""
+    declared_with: type[Declaration] | None = None
+    """The keys and the parser with which a config declares a task of this kind."""
+    report_section: ReportSection = ReportSection()
+    """What a report shows of its predictions."""
     labels: Sequence[str] = ()
     """Class names, in the order of their ids. A kind that needs them otherwise finds them in the training data."""
     metrics: Sequence[str] = ()
@@ -51,6 +61,25 @@ class Task:
     """The first validation examples are no fair sample, so `val_data_limit` draws a fixed one."""
     declaration: Declaration | None = None
     """The config block behind a task without code."""
+
+    # Three promises. A subclass that redefines a method named in `_PROMISES` loses the promise, unless it repeats it.
+    reads_file_sets: bool = True
+    """`examples` needs the files of `file_sets`, so a missing one is reported before any work."""
+    reports_available_metrics: bool = True
+    """`get_metrics` gives only `available_metrics`, so an unknown `val_metric` is refused before any work."""
+    exportable: bool = False
+    """The model of `export_form` reads its input and predicts as `encode` and `predict` do."""
+    _PROMISES: Mapping[str, Sequence[str]] = {
+        "reads_file_sets": ["examples"],
+        "reports_available_metrics": ["get_metrics"],
+        "exportable": ["encode", "predict"],
+    }
+    _given_examples: Callable[[], Iterable[Example]] | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for promise, methods in cls._PROMISES.items():
+            expire(cls, promise, methods)
 
     def __init__(self, options: TaskOptions | None = None, data_dir: Path = Path("data")) -> None:
         self.options = options or TaskOptions()
@@ -97,7 +126,7 @@ class Task:
         """`examples`, with ids, and all with a label or (in a test split or a diagnostic alone) all without."""
         self.skipped_rows = []
         labelled = None if split == "test" or self.diagnostic else True
-        for position, given in enumerate(self.examples(split)):
+        for position, given in enumerate(self._given_examples() if self._given_examples else self.examples(split)):
             if not isinstance(given, Example):
                 raise DataError(f"{self.name}: examples() must yield Example objects, not {type(given).__name__}.")
             example = copy(given)
@@ -123,6 +152,14 @@ class Task:
         if not self.options.inputs.skip_bad_rows:
             raise DataError(f"{str(error).rstrip('.')}. Mend the row, or set skip_bad_rows = 1.") from None
         self.skipped_rows.append(str(error))
+
+    def holdout_strata(self, example: Example) -> Iterable[str]:
+        """Where `val` is a share of the training file: the classes of which that share is held out."""
+        return ()
+
+    def holdout_group(self, example: Example) -> tuple[Any, ...] | None:
+        """Where `val` is a share: examples with the same texts here stay on one side. None stands alone."""
+        return None
 
     def cautions(self, sample: Iterable[Example]) -> Iterable[str]:
         """Warnings for the log, from a sample of the training examples: settings that run, but do not suit the data."""
@@ -164,6 +201,15 @@ class Task:
     def build_head(self, backbone: Backbone) -> Head:
         """A new head for this encoder. Its initial weights are seeded for it, and `survey` has run."""
         raise NotImplementedError(f"{type(self).__name__} needs a build_head method; a kind of task supplies one")
+
+    @classmethod
+    def head_keys(cls) -> Collection[str]:
+        """The keys of `self.options.head` that `build_head` reads. The log says that the others have no effect."""
+        return (*SEQUENCE_KEYS, "class_weights")
+
+    def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
+        """How `nlpmt export` turns the head into a `transformers` model. Also set `exportable`."""
+        raise NotExportable(f"transformers has no model for {self.kind} tasks")
 
     @property
     def head_name(self) -> str:
@@ -222,7 +268,7 @@ class Task:
     def check_metrics(self) -> None:
         """Refuse an unknown metric before any work. A custom `get_metrics` can be judged only once it has run."""
         known = [*self.reported_metrics(), *self.available_metrics(), "loss"]
-        if self.main_metric not in known and type(self).get_metrics is Task.get_metrics:
+        if self.main_metric not in known and self.reports_available_metrics:
             raise ConfigError(
                 f"{self.name}.val_metric: no metric {self.main_metric!r}. {suggest(self.main_metric, set(known))}"
             )
@@ -253,3 +299,18 @@ class Task:
 def tally_of(task: Task) -> dict[str, list[Any]]:
     """The task's own columns, for a checkpoint to save and to fill again."""
     return task._tally
+
+
+def checked_inputs(task: Task, read: Callable[[], Iterable[Example]]) -> Iterator[Example]:
+    """Examples from outside the task's splits. They pass the checks of a test split, which may have labels or not."""
+    view, asked = copy(task), []
+
+    def given() -> Iterable[Example]:
+        asked.append(True)
+        return read()
+
+    view._given_examples = given
+    for example in view.checked_examples("test"):
+        if not asked:
+            raise DataError(f"{task.name}.checked_examples must call that of its base class, to read other inputs.")
+        yield example

@@ -1,4 +1,4 @@
-"""From a task to its tokenised splits, through the cache."""
+"""Tokenises a task's splits, or finds them in the cache."""
 
 import inspect
 import marshal
@@ -18,6 +18,7 @@ from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import DataError
 from nlpmt.hashing import digest, file_digest
 from nlpmt.model.backbone import Backbone
+from nlpmt.registry import plugin_classes
 from nlpmt.tasks.base import Task
 
 _PACKAGE = Path(__file__).parents[1]
@@ -67,14 +68,15 @@ class TaskData:
     def _key(self, split: str, *more: object) -> str:
         """Covers the content, the options and the code, so that a stale entry is never found."""
         task = self.task
-        foreign = [cls for cls in type(task).__mro__[:-1] if not cls.__module__.startswith("nlpmt.")]
+        foreign = plugin_classes(type(task))
+        source: list[object] = [repr(task.declaration)]
+        if task.declaration or not foreign:
+            source += [self._file_digest(file.path) for file in task.files(split)]
         if foreign:  # a plugin may read anything, so only its examples themselves tell
             content = ""
             for chunk in _chunks(task.checked_examples(split)):
                 content = digest(content, [example.to_json() for example in chunk])
-            source: object = [content, task.skipped_rows, [_source(cls) for cls in foreign]]
-        else:
-            source = [[self._file_digest(file.path) for file in task.files(split)], repr(task.declaration)]
+            source += [content, task.skipped_rows, [_source(cls) for cls in foreign]]
         parts = (source, _package_source(), repr(task.options.inputs), list(task.labels), *more)
         return f"{task.name}-{split}-{digest(task.name, split, *parts)[:24]}"
 

@@ -17,7 +17,7 @@ from nlpmt.data.dataset import Dataset
 from nlpmt.errors import Interrupted, RunError
 from nlpmt.model.multitask import ForwardSpec
 from nlpmt.parallel import Strategy
-from nlpmt.tasks.base import Task
+from nlpmt.tasks.base import Task, tally_of
 
 SORTED_BATCHES = 64  # so many batches at a time are sorted by length
 TOKENS_PER_PASS = {"cpu": 2048, "cuda": 32768}  # for each replica
@@ -28,12 +28,13 @@ FIXED_BATCH_SIZE = 32
 
 @dataclass
 class Score:
-    """The result of one pass over a split. Only the main process has `lines`."""
+    """The result of one pass over a split. Only the main process has prediction `lines`, and their `tally`."""
 
     n: int
     seconds: float
     metrics: dict[str, float]
     lines: list[dict[str, Any]] = field(default_factory=list)
+    tally: dict[str, list[Any]] = field(default_factory=dict)
 
 
 def evaluate(
@@ -63,6 +64,7 @@ def evaluate(
                 if predictions:
                     lines += task.prediction_lines(out, batch)
     seconds = time.perf_counter() - started
+    tally = dict(tally_of(task)) if predictions else {}
 
     def read() -> dict[str, float]:
         metrics, left = read_metrics(task, loss_sum, loss_count), _peek(task)
@@ -70,7 +72,7 @@ def evaluate(
             raise RunError(f"{task.name}: get_metrics(reset=True) must forget what it has seen, or scores would mix.")
         return metrics
 
-    return Score(len(positions), seconds, strategy.on_main(read) if data.summary.labelled else {}, lines)
+    return Score(len(positions), seconds, strategy.on_main(read) if data.summary.labelled else {}, lines, tally)
 
 
 def stretch_size(strategy: Strategy, task: Task) -> int:
@@ -106,8 +108,8 @@ def _run_by_length(stretch: Batch, strategy: Strategy, task: Task, advance: Call
 
 
 def _peek(task: Task) -> dict[str, float] | None:
-    """The scores as they stand, of a task that keeps them in its own way."""
-    if type(task).get_metrics is Task.get_metrics or (scores := current_metrics(task)) is None:
+    """The scores as they stand. A task that keeps them outside its tally may fail to reset them."""
+    if (scores := current_metrics(task)) is None:
         return None
     return {name: value for name, value in scores.items() if name != "loss"}
 

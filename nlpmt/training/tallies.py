@@ -59,7 +59,8 @@ class Tallies:
                 task = self._tasks[name]
                 tally = {column: _to_json(values) for column, values in tally_of(task).items()}
                 running[name] = {"totals": asdict(totals), "tally": tally, "metrics": current_metrics(task)}
-        return {"running": running, "closed": {name: asdict(score) for name, score in self._closed.items()}}
+        closed = {name: {"n": s.n, "seconds": s.seconds, "metrics": s.metrics} for name, s in self._closed.items()}
+        return {"running": running, "closed": closed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A task that keeps its metrics outside its tally starts again from nothing."""

@@ -1,6 +1,6 @@
 import pytest
 
-from nlpmt.tasks.catalogue import task_classes
+from nlpmt.catalogue import task_classes
 from tests.benchmarks.samples import write_samples
 
 

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
+from nlpmt.catalogue import task_names
 from nlpmt.config import InputOptions, TaskOptions
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import DataError
-from nlpmt.tasks.catalogue import task_names
 from nlpmt.tasks.registry import GROUPS
 from tests.benchmarks import samples
 from tests.benchmarks.samples import THREE_WAY, TWO_WAY, context, cued, write_jsonl, write_tsv

@@ -15,12 +15,12 @@ from unittest import mock
 import nlpmt
 import nlpmt.testing
 from nlpmt import cli
+from nlpmt.catalogue import task_names
 from nlpmt.cli.commands import COMMANDS
 from nlpmt.config import LoraOptions, keys
 from nlpmt.config.layers import jiant_defaults
 from nlpmt.config.values import alternatives
 from nlpmt.sweep import spec
-from nlpmt.tasks.catalogue import task_names
 from nlpmt.tasks.registry import TASKS
 
 LIST = Path(__file__).with_suffix(".txt")
@@ -163,6 +163,12 @@ def _keys():
         for name, key in block.items():
             yield f"key {prefix}{name}" + ("" if key.about.derived else f" = {key.default!r}")
             yield from (f"key {prefix}{name} may be {word}" for word in _words(key.type))
+    for kind in (kind for kind, cls in keys.KINDS.items() if _is_ours(cls)):
+        yield f"key tasks.<task>.kind may be {kind}"
+        yield from (
+            f"key tasks.<task>.{name} = {key.default!r}"
+            for name, key in keys.own_keys(keys.KINDS[kind].declared_with).items()
+        )
     yield from (f"key {name} means {meant}" for name, meant in keys.ALIASES.items())
     yield from (f"key <task>.{name} means {meant}" for name, meant in keys.TARGET_TWINS.items())
     yield from (f"key <task>.{name}" for name in keys.IGNORED_PER_TASK)

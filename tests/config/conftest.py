@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
+from nlpmt.catalogue import task_names
 from nlpmt.config import TaskNames, build_config, read_layers
+from nlpmt.config.keys import KINDS
 
 GLUE = ("cola", "glue-diagnostic", "mnli", "mrpc", "rte", "sst", "sts-b")
 NAMES = TaskNames(
@@ -9,8 +13,13 @@ NAMES = TaskNames(
     groups={"glue": GLUE},
     diagnostics=frozenset({"glue-diagnostic"}),
     lenders={"glue-diagnostic": "mnli"},
-    kinds={"winograd-coreference": "span_classification"},
+    head_keys=task_names({}).head_keys,
 )
+
+
+def build(layers):
+    declared = {name: KINDS[own.kind].head_keys() for name, own in layers.declarations.items()}
+    return build_config(layers, replace(NAMES, head_keys={**NAMES.head_keys, **declared}))
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +32,7 @@ def empty_working_directory(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def load():
     """Builds a Config from overrides and files."""
-    return lambda *overrides, files=(): build_config(read_layers(files, overrides), NAMES)
+    return lambda *overrides, files=(): build(read_layers(files, overrides))
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nlpmt.config import Declaration, HeadOptions, InputOptions, TrainOptions, read_layers
+from nlpmt import ClassificationTask
+from nlpmt.config import HeadOptions, InputOptions, TrainOptions, read_layers
 from nlpmt.errors import ConfigError
 from tests.support import ROOT
 
@@ -83,7 +84,7 @@ def test_declarations(load):
                 separator = "\\t", header = 0, class_weights { none = 2 }, max_length = 64, lr = 0.5 }
       gone { kind = tagging }
     }"""
-    expected = Declaration(
+    expected = ClassificationTask.declared_with(
         "classification", "r.csv", 0.1, text=0, label="0", labels=("none", "1", "a,b"), separator="\t", header=False
     )
     assert read_layers([], [text, "tasks.gone = null"]).declarations == {"reviews": expected}
@@ -111,7 +112,7 @@ def test_a_checkpoint_can_supply_the_lender(load):
         ("mrcp { lr = 1 }", "Did you mean 'mrpc'"),
         ("target_tasks = rte,mrcp", "unknown task 'mrcp' in target_tasks. Did you mean 'mrpc'"),
         ("target_tasks = [rte mrpc]", "Put commas"),
-        ("target_tasks = edges-srl-ontonotes", "no edge probing. Declare the data as a span_classification"),
+        ("target_tasks = edges-srl-ontonotes", "no edge probing. Declare the data as a task of your own"),
         ("target_tasks = zzz", "`nlpmt tasks` lists"),
         ("train_tasks = rte", "Use pretrain_tasks"),
         ("bert_model_name = x", "Use input_module"),

@@ -19,7 +19,10 @@ import pytest
         ("target_tasks = wsc, classifier_dropout = 0", "classifier_dropout has no effect"),
         ("tasks.a { kind = tagging, pool_type = max }, target_tasks = a", "a.pool_type has no effect"),
         ("target_tasks = glue, glue-diagnostic.classifier = mlp", "glue-diagnostic.classifier has no effect"),
-        ("target_tasks = wsc, label_scale = 5", "label_scale has no effect: winograd-coreference is no regression"),
+        (
+            "target_tasks = wsc, label_scale = 5",
+            "label_scale has no effect: the head of winograd-coreference does not use",
+        ),
         ("edgeprobe_symmetric = 1", "edgeprobe_symmetric has no effect"),
         ("rte.edgeprobe_cnn_context = 2", "rte.edgeprobe_cnn_context has no effect"),
         ("reload_vocab = 1", "reload_vocab has no effect"),

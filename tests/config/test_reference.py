@@ -1,3 +1,4 @@
+import nlpmt.catalogue  # noqa: F401  (registers the built-in kinds)
 from nlpmt.config.reference import reference
 from tests.support import ROOT
 

@@ -1,11 +1,9 @@
 import pytest
 
-from nlpmt.config import Declaration
 from nlpmt.errors import ConfigError, DataError, RunError
-from nlpmt.tasks.declared import declare
 from tests.benchmarks.download.loopback import class_label, parquet
 from tests.support import sentences
-from tests.tasks.bench import surveyed
+from tests.tasks.bench import declare, surveyed
 
 AT = "hf://datasets/lab/moods"
 MOODS = class_label("sour", "nice")  # not in the order of the alphabet
@@ -16,7 +14,7 @@ def moods(*numbers):
 
 
 def task(kind="classification", **keys):
-    return surveyed(declare("t", Declaration(kind, **keys))())
+    return surveyed(declare(kind, **keys)())
 
 
 def labels(task, split="train"):
@@ -113,7 +111,7 @@ def test_what_the_hub_lacks_is_named(hub, address, message):
 @pytest.mark.parametrize("address", ["hf:", AT, "hf://lab/moods/a.csv", f"{AT}/../a.csv", f"{AT}@..%2Fx/a.csv"])
 def test_a_malformed_address_is_a_config_error(address):
     with pytest.raises(ConfigError, match=r"tasks\.t\.train = .*hf://datasets/OWNER/NAME/FILE"):
-        declare("t", Declaration("classification", train=address))
+        declare("classification", train=address)
 
 
 def local(folder, kind, rows, features, **keys):

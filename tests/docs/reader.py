@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+from nlpmt.config.keys import KINDS
 from nlpmt.parallel import STRATEGIES
 from nlpmt.registry import load_plugins
 from nlpmt.tasks.registry import TASKS
@@ -87,7 +88,7 @@ def _shape(line: str) -> object:
 @contextmanager
 def _registrations_undone():
     """Each block stands for a process of its own, which has imported none of the reader's files."""
-    before = [(registry, set(registry)) for registry in (TASKS, STRATEGIES)]
+    before = [(registry, set(registry)) for registry in (TASKS, KINDS, STRATEGIES)]
     modules = set(sys.modules)
     try:
         yield

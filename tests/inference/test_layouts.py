@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from nlpmt.catalogue import task_classes
 from nlpmt.errors import DataError
 from nlpmt.inference.streams import examples_in
-from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.inputs.objects import from_objects
 from nlpmt.tasks.preparation import adopt
 from tests import support

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from nlpmt.data.example import Example
 from nlpmt.errors import DataError
-from nlpmt.kinds import passages
 from nlpmt.kinds.extractive_qa import ExtractiveQATask
+from nlpmt.kinds.shared import passages
 from tests.tasks.bench import Bench, forward
 
 

@@ -7,6 +7,9 @@ import zlib
 import numpy as np
 
 from nlpmt.cli import main
+from nlpmt.kinds.shared.first_release import READERS
+from nlpmt.runs.example_stats import apply_section
+from nlpmt.tasks.report_section import ReportSection
 
 LABELS = ("no", "yes")
 
@@ -26,6 +29,16 @@ def answers(right, count=100, seed=0, labels=LABELS):
         line = {"idx": idx, "prediction": predicted, "label": labels[idx % 2], "text": f"example {idx}"}
         lines.append(line | {"probabilities": shares})
     return lines
+
+
+def statistics_of(kind, metric, lines):
+    tally, metrics = READERS[kind][1](lines)
+    return metrics[metric].statistics(tally)
+
+
+def by_unit(statistics, lines):
+    units = np.array(apply_section(ReportSection(), lines).units)
+    return statistics.summed_by(units, units.max() + 1)
 
 
 def write_run(root, name, scores, seed=1, pretrain=(), parent=None, joint=False, settings=None, **about):

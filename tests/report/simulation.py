@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from nlpmt.report import bootstrap
-from nlpmt.report.sufficient_stats import terms_of, units_of
+from tests.report.folders import by_unit, statistics_of
 
 MEANS, LUCK, NOISE, RESAMPLES = (0.95, 0.8), 0.3, 0.5, 400
 ANSWERS_IN_A_GROUP = 4
@@ -65,9 +65,9 @@ class Scenario:
         pairs = zip(gold.tolist(), predicted.tolist(), strict=True)
         lines = [{"label": label, "prediction": prediction, "probabilities": classes} for label, prediction in pairs]
         if self.metric != "ans_f1":
-            return terms_of(kind, self.metric, lines)
+            return statistics_of(kind, self.metric, lines)
         lines = [line | {"group": place // ANSWERS_IN_A_GROUP} for place, line in enumerate(lines)]
-        return terms_of(kind, self.metric, lines).by_unit(units_of(kind, lines))
+        return by_unit(statistics_of(kind, self.metric, lines), lines)
 
     def experiment(self, chance):
         common = self.shared**0.5 * chance.normal(size=max(self.seeds))

@@ -4,9 +4,8 @@ from scipy import stats
 
 from nlpmt.report import bootstrap
 from nlpmt.report.study import Study
-from nlpmt.report.sufficient_stats import terms_of
 from tests.report import simulation
-from tests.report.folders import answers, write_lines, write_run
+from tests.report.folders import answers, statistics_of, write_lines, write_run
 
 
 def only_comparison(root):
@@ -79,7 +78,7 @@ def test_the_spread_of_spearman_is_that_of_ranking_each_resample():
     lines = [{"label": x, "prediction": y} for x, y in zip(gold, predicted, strict=True)]
     rows = chance.integers(400, size=(2000, 400))
     ranked = stats.pearsonr(stats.rankdata(gold[rows], axis=1), stats.rankdata(predicted[rows], axis=1), axis=1)
-    found = bootstrap.resample([terms_of("regression", "spearmanr", lines)])
+    found = bootstrap.resample([statistics_of("regression", "spearmanr", lines)])
     assert found.std() == pytest.approx(ranked.statistic.std(), rel=0.06)
 
 
@@ -121,12 +120,12 @@ def test_other_data_a_plugins_metric_and_a_tiny_split_give_no_interval(tmp_path)
     found = only_comparison(tmp_path / "data")
     assert (found.gain, found.reason) == (None, "the two sides scored different examples")
     two_sides(tmp_path / "plugin", {1: answers(70)}, {1: answers(60)}, metrics={"kappa": 0.3})
-    assert only_comparison(tmp_path / "plugin").reason == "kappa cannot be computed from a prediction file"
+    assert only_comparison(tmp_path / "plugin").reason == "kappa has no per-example statistics"
     two_sides(tmp_path / "tiny", {1: answers(9, 9)}, {1: answers(0, 9)})
     assert only_comparison(tmp_path / "tiny").reason.startswith("fewer than 20")
 
 
 def test_a_large_split_is_resampled_in_pieces_to_the_binomial_spread():
-    found = bootstrap.resample([terms_of("classification", "accuracy", answers(32_000, 40_000))] * 2, count=550)
+    found = bootstrap.resample([statistics_of("classification", "accuracy", answers(32_000, 40_000))] * 2, count=550)
     assert found.shape == (2, 550) and np.array_equal(*found)
     assert (found.mean(), found.std()) == pytest.approx((0.8, (0.8 * 0.2 / 40_000) ** 0.5), abs=3e-4)

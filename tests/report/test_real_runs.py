@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
+from nlpmt.report import bootstrap
+from nlpmt.report.evidence import stats_from_lines
 from nlpmt.report.predictions import read_predictions
 from nlpmt.report.study import Study
-from nlpmt.report.sufficient_stats import terms_of
+from nlpmt.runs import example_stats
 from tests import support
 from tests.benchmarks.samples import write_samples
 from tests.kinds.joint import TASKS, record
@@ -27,7 +29,14 @@ def test_every_kinds_scores_are_recomputed_from_its_predictions(lab):
     for trial in study.trials:
         kind, lines = trial.scored_with["kind"], read_predictions(trial)
         stored = {name: value for name, value in trial.metrics.items() if name != "loss"}
-        assert {name: terms_of(kind, name, lines).value() for name in stored} == pytest.approx(stored)
+        for name, value in stored.items():
+            kept = example_stats.load(trial.run.path / "predictions" / f"{trial.task}_val.jsonl", name)
+            rebuilt = stats_from_lines(kind, name, lines)
+            assert kept.statistics[name].value() == pytest.approx(value)
+            resampled = bootstrap.resample([stats.statistics[name] for stats in (kept, rebuilt)], 20)
+            assert resampled[0] == pytest.approx(resampled[1], rel=1e-5)
+            assert (kept.units, kept.labels) == (rebuilt.units, rebuilt.labels)
+            assert [list(error) for error in rebuilt.errors] == kept.errors
     with_errors = {group.task for group, evidence in study.evidence.items() if evidence.errors}
     assert with_errors >= {"a_moods", "a_size", "a_pets", "a_words", "a_answers"}
 

@@ -5,9 +5,11 @@ import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
+from nlpmt import ReportSection
+from nlpmt.kinds.shared import sections
 from nlpmt.report.mistakes import confusion, worst_mistakes
-from nlpmt.report.sufficient_stats import terms_of, units_of
-from tests.report.folders import answers
+from nlpmt.runs.example_stats import apply_section
+from tests.report.folders import answers, by_unit, statistics_of
 
 COUNT = 60
 ROWS = np.random.default_rng(0).integers(COUNT, size=COUNT)
@@ -18,7 +20,7 @@ def resampled(kind, metric, gold, predicted, names=""):
         {"label": label, "prediction": prediction, "probabilities": dict.fromkeys(names)}
         for label, prediction in zip(gold, predicted, strict=True)
     ]
-    terms = terms_of(kind, metric, lines)
+    terms = statistics_of(kind, metric, lines)
     return terms.score((terms.matrix.T @ np.bincount(ROWS, minlength=COUNT))[None])[0]
 
 
@@ -49,8 +51,8 @@ def test_numbers():
     assert {name: resampled("regression", name, gold, predicted) for name in expected} == pytest.approx(expected)
     lines = [{"label": x, "prediction": y} for x, y in zip(gold, predicted, strict=True)]
     both = (stats.pearsonr(gold, predicted)[0] + stats.spearmanr(gold, predicted)[0]) / 2
-    assert terms_of("regression", "corr", lines).value() == pytest.approx(both)
-    assert terms_of("regression", "corr", [line | {"prediction": 0.1} for line in lines]).value() == 0
+    assert statistics_of("regression", "corr", lines).value() == pytest.approx(both)
+    assert statistics_of("regression", "corr", [line | {"prediction": 0.1} for line in lines]).value() == 0
 
 
 def test_label_sets():
@@ -68,7 +70,7 @@ def test_tags_count_words_and_entities():
         {"label": ["O"], "prediction": ["B-LOC"]},
         {"label": [], "prediction": []},
     ]
-    found = {name: terms_of("tagging", name, lines).by_unit(np.arange(3)).value() for name in ("accuracy", "f1")}
+    found = {name: statistics_of("tagging", name, lines).value() for name in ("accuracy", "f1")}
     assert found == pytest.approx({"accuracy": 3 / 5, "f1": 2 * 1 / (2 + 3)})
 
 
@@ -76,33 +78,37 @@ def test_questions_with_several_answers():
     rows = [("q", "1", "1"), ("r", "0", "0"), ("q", "0", "1"), ("r", "1", "1"), ("r", "1", "1"), ("s", "1", "0")]
     lines = [{"group": q, "label": g, "prediction": p, "probabilities": {"0": 0, "1": 0}} for q, g, p in rows]
     expected = {"ans_f1": 6 / 8, "em": 1 / 3, "qst_f1": (2 / 3 + 1) / 3, "avg": (6 / 8 + 1 / 3) / 2}
-    units = units_of("classification", lines)
-    assert units.tolist() == [0, 1, 0, 1, 1, 2]
-    found = {name: terms_of("classification", name, lines).by_unit(units).value() for name in expected}
+    assert apply_section(ReportSection(), lines).units == [0, 1, 0, 1, 1, 2]
+    found = {name: by_unit(statistics_of("classification", name, lines), lines).value() for name in expected}
     assert found == pytest.approx(expected)
 
 
 def test_answer_strings_are_drawn_by_passage():
     rows = [("p", ["the cat", "a dog"], "Cat"), ("p", ["red hat"], "hat"), ("o", [], "")]
     lines = [{"text": text, "label": gold, "prediction": answer} for text, gold, answer in rows]
-    assert terms_of("extractive_qa", "avg", lines).value() == pytest.approx(((2 + 2 / 3) / 3 + 2 / 3) / 2)
-    assert units_of("extractive_qa", lines).tolist() == [0, 0, 1]
+    assert statistics_of("extractive_qa", "avg", lines).value() == pytest.approx(((2 + 2 / 3) / 3 + 2 / 3) / 2)
+    assert apply_section(sections.Answers(), [line | {"confidence": 1} for line in lines]).units == [0, 0, 1]
+
+
+def of_labels(*seeds):
+    return [apply_section(sections.Labels(), lines) for lines in seeds]
 
 
 def test_confusion_sums_the_seeds_and_keeps_every_count():
     seeds = [answers(70), answers(55, seed=1)]
     gold, predicted = ([line[side] for lines in seeds for line in lines] for side in ("label", "prediction"))
-    assert confusion("classification", seeds).counts == sk.confusion_matrix(gold, predicted).tolist()
+    assert confusion(of_labels(*seeds)).counts == sk.confusion_matrix(gold, predicted).tolist()
     tags = [f"t{number:02}" for number in range(20) for _ in range(number + 1)]
-    many = confusion("tagging", [[{"label": tags, "prediction": tags[::-1]}]])
+    line = {"text": tags, "label": tags, "prediction": tags[::-1], "confidence": [1] * len(tags)}
+    many = confusion([apply_section(sections.Tags(), [line])])
     assert many.labels == [*sorted(set(tags))[9:], "(others)"] and np.sum(many.counts) == len(tags)
 
 
 def test_errors_that_every_seed_makes_come_first():
     seeds = [answers(70), answers(70, seed=1)]
     wrong = [{line["idx"] for line in lines if line["label"] != line["prediction"]} for lines in seeds]
-    first = worst_mistakes("classification", seeds)[0]
+    first = worst_mistakes(of_labels(*seeds), range(100))[0]
     surest = max(wrong[0] & wrong[1])  # the confidence grows with idx
     assert (first.idx, first.texts, first.seeds_wrong) == (str(surest), [f"example {surest}"], 2)
     assert first.size == pytest.approx(0.5 + (surest + 1) / 202)
-    assert worst_mistakes("classification", [answers(100)]) == []
+    assert worst_mistakes(of_labels(answers(100)), range(100)) == []

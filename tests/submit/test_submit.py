@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from nlpmt import cli
+from nlpmt.catalogue import task_classes
 from nlpmt.submit import BOARDS
-from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.published import PUBLISHED
 from nlpmt.tasks.registry import GROUPS
 from tests.support import ROOT, read_lines, sentences, write_tsv

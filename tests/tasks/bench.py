@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
+from nlpmt import catalogue
 from nlpmt.batch import model_inputs
-from nlpmt.config import Declaration, HeadOptions, InputOptions, TaskOptions
+from nlpmt.config import HeadOptions, InputOptions, TaskOptions, read_layers
+from nlpmt.config.dump import format_value
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
-from nlpmt.tasks.declared import declare
 from nlpmt.tasks.preparation import TaskData
 from tests import support
 
@@ -23,12 +24,19 @@ def surveyed(task):
     return task
 
 
+def declare(kind, **keys):
+    """The class of a task `t` with these keys, by way of a config."""
+    text = ", ".join(f"{key} = {format_value(value)}" for key, value in keys.items())
+    layers = read_layers([], [f"tasks.t {{ kind = {kind}, {text} }}"])
+    return catalogue.task_classes(layers.declarations)["t"]
+
+
 def declared(folder, files, task_options=None, **keys):
     """A declared task over `files`, a dict from name to content. The first is its training and validation file."""
     for name, content in files.items():
         (folder / name).write_text(content, encoding="utf-8")
     first = next(iter(files))
-    return surveyed(declare("t", Declaration(**{"train": first, "val": first} | keys))(task_options, folder))
+    return surveyed(declare(**{"train": first, "val": first} | keys)(task_options, folder))
 
 
 class Bench:

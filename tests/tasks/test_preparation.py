@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nlpmt import Example, ExtractiveQATask, UserError
+from nlpmt.catalogue import create_tasks
 from nlpmt.runs.entry import load_config
 from nlpmt.tasks import preparation
-from nlpmt.tasks.catalogue import create_tasks
 from nlpmt.tasks.preparation import TaskData
 from tests import support
 

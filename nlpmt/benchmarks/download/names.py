@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 from nlpmt.errors import UserError, suggest
-from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.files import usual_paths
 from nlpmt.tasks.published import supplier
-from nlpmt.tasks.registry import ALIASES, GROUPS
+from nlpmt.tasks.registry import ALIASES, GROUPS, TASKS
 
 
 def published_tasks(names: Iterable[str]) -> list[str]:
@@ -18,7 +17,7 @@ def published_tasks(names: Iterable[str]) -> list[str]:
 
 
 def _published(name: str) -> str:
-    classes = task_classes({})
+    classes = TASKS
     if name not in classes:
         raise UserError(f"There is no built-in task {name!r}. {suggest(name.lower(), {*classes, *ALIASES, *GROUPS})}")
     layouts = [files for layout in classes[name].file_sets for files in layout.values()]

@@ -11,8 +11,8 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
     layers = read_layers(options.config, options.overrides)
 
+    from nlpmt.catalogue import describe_tasks
     from nlpmt.registry import load_plugins
-    from nlpmt.tasks.catalogue import describe_tasks
 
     load_plugins(layers.plugins)
     print(describe_tasks(layers.declarations))

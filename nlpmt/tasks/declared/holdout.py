@@ -1,4 +1,4 @@
-"""Which examples of a training file are held out for validation."""
+"""Chooses the examples of a training file that are held out for validation: a stratified split by groups."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable

@@ -1,26 +1,26 @@
-"""What a declared task does beyond its kind."""
+"""The `DeclaredTask`: reads a declared task's files, from disk or the hub, and holds out its validation share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from nlpmt.data.example import Example
 from nlpmt.data.hub import SCHEME, Address, Hub
 from nlpmt.data.readers import Record
 from nlpmt.errors import BadRow, DataError
 from nlpmt.hashing import stable_key
-from nlpmt.kinds.labelled import LabelledTask
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.declaration import Declaration, label_columns, refuse_label_as_input
 from nlpmt.tasks.declared.holdout import Candidate, held_out
-from nlpmt.tasks.declared.parsers import Parser
 from nlpmt.tasks.files import DataFile
 
 _RECORDS_SEARCHED = 100
 
 
 class DeclaredTask(Task):
+    declaration: Declaration
     hub: Hub
+    reads_file_sets = True
 
     def files(self, split: str) -> Sequence[DataFile]:
         """A file on the hub is fetched, and then goes by its place in the cache."""
@@ -33,15 +33,6 @@ class DeclaredTask(Task):
             raise DataError(f"The {split} split of tasks.{self.name}: {error}") from error
         return [replace(declared[0], path=str(file.path.absolute())) for file in fetched]
 
-    def survey(self, examples: Iterable[Example]) -> dict[str, Any]:
-        """The training file's own order of classes is kept, since it says which is the positive one."""
-        if isinstance(self, LabelledTask) and not self.labels:
-            file = self.files("train")[0]
-            if isinstance(file.parse, Parser):
-                for record in islice(self._sound_records(file), 1):
-                    self.labels = tuple(record.class_names(file.parse.column(record, "label")))
-        return super().survey(examples)
-
     def examples(self, split: str) -> Iterator[Example]:
         """All the examples of the split's file. Where `val` is a share, `checked_examples` divides them."""
         if split != "test":
@@ -53,7 +44,7 @@ class DeclaredTask(Task):
             yield replace(example, label=None) if blank else example
 
     def checked_examples(self, split: str) -> Iterator[Example]:
-        share = self.declaration.val if self.declaration else None
+        share = self.declaration.val
         if split == "test" or not isinstance(share, float):
             yield from super().checked_examples(split)
             return
@@ -73,24 +64,17 @@ class DeclaredTask(Task):
                     yield example
 
     def _candidate(self, example: Example) -> Candidate:
-        names: list[str] = []
-        if isinstance(self, LabelledTask):
-            names = self.label_names(example)
-            names = names if self.labels_differ_by_case else [" ".join(name.casefold().split()) for name in names]
-        asks_about_text = self.kind in ("extractive_qa", "multiple_choice") and example.text_b is not None
-        draw = stable_key(example.text) if asks_about_text else stable_key(example.text, example.text_b)
-        together = asks_about_text or self.kind == "span_classification"
-        return Candidate(draw, draw if together else None, frozenset(names))
+        group = self.holdout_group(example)
+        draw = stable_key(*(group or (example.text, example.text_b)))
+        return Candidate(draw, draw if group else None, frozenset(self.holdout_strata(example)))
 
     def _need_label_columns(self, file: DataFile) -> None:
         """A wrong column name is one error that lists the columns, and not a malformed row on every line."""
-        if not isinstance(file.parse, Parser):
-            return
         complaint = None
-        for record in self._sound_records(file):
-            file.parse.check_columns(self.name, record)
+        for record in first_records(self, file):
+            refuse_label_as_input(self.declaration, self.name, record)
             try:
-                for column in file.parse.label_columns(record):
+                for column in label_columns(self.declaration, record):
                     record.value(column)
                 return
             except BadRow as error:
@@ -98,14 +82,15 @@ class DeclaredTask(Task):
         if complaint:
             raise DataError(f"{complaint} Name the right one with tasks.{self.name}.label.")
 
-    def _sound_records(self, file: DataFile) -> Iterator[Record]:
-        """Those at the top of the file. A malformed one tells nothing of the columns."""
-        for record in islice(file.read(self.data_dir / file.path, file.dialect), _RECORDS_SEARCHED):
-            try:
-                record.has("")
-            except BadRow:
-                continue
-            yield record
+
+def first_records(task: Task, file: DataFile) -> Iterator[Record]:
+    """The well-formed ones at the top of the file. A malformed one tells nothing of the columns."""
+    for record in islice(file.read(task.data_dir / file.path, file.dialect), _RECORDS_SEARCHED):
+        try:
+            record.has("")
+        except BadRow:
+            continue
+        yield record
 
 
 def _is_placeholder(label: object) -> bool:

@@ -1,10 +1,11 @@
-"""Works out in which of a task's layouts a file is.
+"""Works out which of a task's file layouts an input file has.
 
 Names of columns are proof enough. Positions are not: GLUE's dev file, read as its test file, has labels for texts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice, takewhile
@@ -14,15 +15,15 @@ from typing import Any, NamedTuple, NoReturn
 
 from nlpmt.console import log
 from nlpmt.data.example import Example
-from nlpmt.data.readers import Column, Dialect, Record, extension, read_records, read_tagged
+from nlpmt.data.readers import Column, Dialect, Record, extension
 from nlpmt.data.readers.record import Watched
 from nlpmt.errors import DataError
-from nlpmt.kinds.tagging import TaggingTask
-from nlpmt.tasks.base import Task
+from nlpmt.tasks.base import Task, checked_inputs
 from nlpmt.tasks.files import DataFile, Parse
-from nlpmt.tasks.inputs.checked import SPLIT, Read, altered, checked
 from nlpmt.tasks.inputs.fields import Fields
 
+Read = Callable[[], Iterable[Example]]
+SPLIT = "test"  # the one that may be labelled or not
 _SAMPLE = 200
 _FORMATS = {name: name for name in (".csv", ".txt", ".parquet", ".conllu")}
 _FORMATS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), ".json") | dict.fromkeys((".conll", ".iob", ".bio"), ".conll")
@@ -41,7 +42,7 @@ def from_files(task: Task, files: Sequence[InputFile], scratch: Path) -> Iterato
             how, read = _Search(task, file.path.absolute(), scratch).choose()
         log.info("Reading %s %s.", file.name, how)
         reads.append(partial(_renamed, read, file.path.absolute(), file.name))
-    return checked(task, lambda: chain.from_iterable(read() for read in reads))
+    return checked_inputs(task, lambda: chain.from_iterable(read() for read in reads))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class _Search:
     def __init__(self, task: Task, path: Path, scratch: Path) -> None:
         self.task, self.path, self.scratch = task, path, scratch
         self.fields = Fields(task)
-        self.reader = read_tagged if isinstance(task, TaggingTask) else read_records
+        self.reader = self.fields.declaration.read
         self._first_records = cache(lambda read, dialect: list(islice(read(path, dialect), _SAMPLE)))
         self.complaints: dict[str, str] = {}
 
@@ -145,7 +146,7 @@ class _Search:
     def _gold(self, read: Read) -> bool | None:
         """Whether the first examples are labelled; None if they are not sound."""
         try:
-            sample = list(islice(checked(self.task, read), _SAMPLE))
+            sample = list(islice(checked_inputs(self.task, read), _SAMPLE))
         except DataError:
             return None
         return self.task.has_gold(sample[0]) if sample else None
@@ -167,7 +168,9 @@ class _Search:
         """A plugin's own `examples`, if it reads one file below `data_dir`: the input is put in that file's place."""
         for split in ("val", "test"):
             folder = Path(mkdtemp(dir=self.scratch))
-            read = partial(altered(self.task, data_dir=folder).examples, split)
+            view = copy(self.task)
+            view.data_dir = folder
+            read = partial(view.examples, split)
             wanted = _missing_file(read)
             if not wanted or not wanted.resolve().is_relative_to(folder.resolve()):
                 continue
@@ -199,7 +202,9 @@ class _Search:
 
 def _reading(task: Task, file: DataFile) -> Task:
     """A copy of the task that has no other file than this."""
-    return altered(task, file_sets=[{SPLIT: [file]}])
+    view = copy(task)
+    view.file_sets = [{SPLIT: [file]}]
+    return view
 
 
 def _format(path: Path | str) -> str:

@@ -1,4 +1,4 @@
-"""Python objects as a task's examples."""
+"""Turns Python objects into a task's examples."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -9,10 +9,8 @@ from typing import Any
 from nlpmt.data.example import Example
 from nlpmt.data.readers.record import FileInfo, Object
 from nlpmt.errors import DataError
-from nlpmt.kinds.tagging import TaggingTask
-from nlpmt.tasks.base import Task
+from nlpmt.tasks.base import Task, checked_inputs
 from nlpmt.tasks.files import Parse, files_in, identifier
-from nlpmt.tasks.inputs.checked import checked
 from nlpmt.tasks.inputs.fields import Fields
 
 _ORIGIN = FileInfo(Path("inputs"))
@@ -35,11 +33,11 @@ def from_objects(task: Task, inputs: Any) -> Iterator[Example]:
             if isinstance(given, Mapping):
                 found = _parsed(Object(_ORIGIN, number, _plain(given)), own, fields, where)
             else:
-                found = [given if isinstance(given, Example) else _example(task, _plain(given), where)]
+                found = [given if isinstance(given, Example) else _example(fields, _plain(given), where)]
             for example in found:
                 yield _sound(replace(example, where=where), task, fields)
 
-    return checked(task, read)
+    return checked_inputs(task, read)
 
 
 def _parsed(record: Object, own: list[Parse], fields: Fields, where: str) -> list[Example]:
@@ -56,11 +54,11 @@ def _parsed(record: Object, own: list[Parse], fields: Fields, where: str) -> lis
         raise DataError(f"{where}: {problem} A dict needs the keys {fields.expected()}.") from None
 
 
-def _example(task: Task, given: Any, where: str) -> Example:
-    if isinstance(given, str) or (isinstance(given, list) and isinstance(task, TaggingTask)):
+def _example(fields: Fields, given: Any, where: str) -> Example:
+    if isinstance(given, str):
         return Example(text=given)
-    if isinstance(given, list) and len(given) == 2:
-        return Example(text=given[0], text_b=given[1])
+    if isinstance(given, list) and (example := fields.declaration.from_list(given)):
+        return example
     raise DataError(f"{where} is {given!r:.60}. Give a text, a pair of texts, a dict or an nlpmt.Example.")
 
 

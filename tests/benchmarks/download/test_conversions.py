@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from nlpmt.benchmarks.download import download
-from nlpmt.tasks.catalogue import task_classes
+from nlpmt.catalogue import task_classes
 from tests.benchmarks.download.copies import COPIES
 
 

@@ -8,8 +8,8 @@ from filelock import FileLock
 
 from nlpmt import cli
 from nlpmt.benchmarks.download import conversions, download
+from nlpmt.catalogue import task_classes
 from nlpmt.errors import DataError, Interrupted, RunError, UserError
-from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.published import PUBLISHED
 from nlpmt.tasks.registry import GROUPS
 from tests.benchmarks.download.copies import COPIES, GLUE, SUPERGLUE

@@ -1,12 +1,10 @@
 import pytest
 
-from nlpmt.config import Declaration
+from nlpmt.catalogue import create_tasks
 from nlpmt.errors import ConfigError
 from nlpmt.runs.entry import load_config
-from nlpmt.tasks.catalogue import create_tasks
-from nlpmt.tasks.declared import declare
 from tests.support import ROOT
-from tests.tasks.bench import declared, surveyed
+from tests.tasks.bench import declare, declared, surveyed
 from tests.tasks.declared.files import CONLL, read
 
 
@@ -30,7 +28,7 @@ from tests.tasks.declared.files import CONLL, read
 )
 def test_a_key_that_cannot_apply_is_refused(kind, keys, message):
     with pytest.raises(ConfigError, match=message):
-        declare("t", Declaration(kind, **{"train": "a.csv"} | keys))
+        declare(kind, **{"train": "a.csv"} | keys)
 
 
 def test_metrics_are_chosen_and_checked(tmp_path):
@@ -42,7 +40,7 @@ def test_metrics_are_chosen_and_checked(tmp_path):
 
 def test_class_weights_without_classes_are_reported():
     config = load_config([], "tasks.t { kind = regression, train = a.csv, class_weights = balanced }, target_tasks = t")
-    assert "t.class_weights has no effect: t has no classes." in config.notes
+    assert "t.class_weights has no effect: the head of t does not use that." in config.notes
 
 
 @pytest.mark.parametrize("name", ["transfer", "frozen_probing"])

@@ -1,6 +1,6 @@
 import pytest
 
-from nlpmt.metrics.entities import are_bio, entities
+from nlpmt.metrics.tags import are_bio, entities
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
-"""What the kinds with named classes share."""
+"""Base classes and the loss of the kinds with named classes."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +12,20 @@ from nlpmt.batch import Batch, Outputs
 from nlpmt.console import log
 from nlpmt.data.example import Example
 from nlpmt.errors import DataError
+from nlpmt.kinds.shared import sections
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import class_metrics
 from nlpmt.tasks import labels
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.declaration import Declaration
+from nlpmt.tasks.declared.task import first_records
+
+
+class LabelledDeclaration(Declaration):
+    shared_keys: ClassVar[Sequence[str]] = ("text_b", "label", "labels")
+
+    def task_attributes(self) -> dict[str, Any]:
+        return super().task_attributes() | ({"labels": self.labels} if self.labels else {})
 
 
 class LabelledTask(Task):
@@ -43,10 +54,17 @@ class LabelledTask(Task):
             return [labels.spelling(label) for label in self.labels_of(example)]
         return [self.labels[position] for position in self.label_ids(example)]
 
+    def holdout_strata(self, example: Example) -> Iterable[str]:
+        names = self.label_names(example)
+        return names if self.labels_differ_by_case else [" ".join(name.casefold().split()) for name in names]
+
     def wants_survey(self) -> bool:
         return not self.diagnostic and (not self.labels or self.options.head.class_weights == "balanced")
 
     def survey(self, examples: Iterable[Example]) -> dict[str, Any]:
+        if self.declaration and not self.labels:  # a file's own order of classes says which is the positive one
+            for record in islice(first_records(self, self.files("train")[0]), 1):
+                self.labels = tuple(record.class_names(self.declaration.column(record, "label")))
         spellings = Counter(name for example in examples for name in self.label_names(example))
         names = self.labels or labels.distinct_labels(spellings, ignore_case=not self.labels_differ_by_case)
         if len(names) < 2:
@@ -69,6 +87,7 @@ class SingleLabelTask(LabelledTask):
     """Each example has one label, and the head's `logits` have a row of scores for it."""
 
     metrics: Sequence[str] = ("accuracy",)
+    report_section = sections.Labels()
 
     def _check_label(self, example: Example) -> None:
         if isinstance(example.label, list | tuple | dict):

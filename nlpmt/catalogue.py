@@ -1,15 +1,21 @@
-"""All the tasks that one config can name: built in, from plugins, and declared."""
+"""Lists the tasks that a config can name: built in, from plugins, and declared. Importing it registers ours."""
 
+import importlib
+import pkgutil
 from collections.abc import Mapping
 
-import nlpmt.benchmarks  # noqa: F401  (importing it registers the built-in tasks)
-from nlpmt.config import Config, Declaration, TaskNames
+from nlpmt import benchmarks, kinds  # noqa: F401  (importing the benchmarks registers their tasks)
+from nlpmt.config import Config, TaskNames
 from nlpmt.console import table
 from nlpmt.errors import ConfigError
 from nlpmt.tasks.base import Task
+from nlpmt.tasks.declaration import Declaration
 from nlpmt.tasks.declared import declare
 from nlpmt.tasks.files import usual_paths
 from nlpmt.tasks.registry import ALIASES, GROUPS, TASKS
+
+for _module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}."):
+    importlib.import_module(_module.name)
 
 
 def task_classes(declarations: Mapping[str, Declaration]) -> dict[str, type[Task]]:
@@ -28,8 +34,7 @@ def task_names(declarations: Mapping[str, Declaration]) -> TaskNames:
         aliases=ALIASES,
         groups=GROUPS,
         diagnostics=frozenset(name for name, cls in classes.items() if cls.diagnostic),
-        kinds={name: cls.kind for name, cls in classes.items()},
-        pool_beside_spans=frozenset(name for name, cls in classes.items() if getattr(cls, "reads_whole_input", False)),
+        head_keys={name: cls.head_keys() for name, cls in classes.items()},
         lenders={name: cls.use_classifier for name, cls in classes.items() if cls.use_classifier},
     )
 

@@ -1,0 +1,1 @@
+"""What several kinds use. Nothing here registers a kind."""

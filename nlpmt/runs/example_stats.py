@@ -1,0 +1,108 @@
+"""Per-example statistics of a scored split: all that a report needs of a task, kept beside its predictions.
+
+The task's metrics and its `ReportSection` make them when it is scored, so a report needs neither torch nor plugins.
+"""
+
+import hashlib
+import json
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nlpmt import storage
+from nlpmt.metrics.sufficient_stats import FORMULAS, Statistics
+from nlpmt.run_files import FORMAT
+from nlpmt.tasks.report_section import Line, ReportSection
+
+FOLDER = "statistics"
+_DAMAGED = (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass
+class ExampleStats:
+    units: list[int]
+    """For each example, the number of the set of examples with which it is resampled."""
+    labels: list[str]
+    confusions: list[tuple[str, str, int]]
+    """Gold, predicted and count."""
+    errors: list[tuple[int, float, list[str], str, str]]
+    """For each wrong example: its position, its error, its texts, its gold and its prediction."""
+    error_is_confidence: bool
+    higher_is_better: dict[str, bool] = field(default_factory=dict)
+    statistics: dict[str, Statistics] = field(default_factory=dict)
+    """Both by metric."""
+
+
+def apply_section(section: ReportSection, lines: Sequence[Line]) -> ExampleStats:
+    """All but the metrics."""
+    numbers: dict[object, int] = {}
+    units = [position if unit is None else (unit,) for position, unit in enumerate(map(section.unit, lines))]
+    pairs = Counter(pair for line in lines for pair in section.confusions(line))
+    seen, named = {label for pair in pairs for label in pair}, lines[0].get("probabilities", ()) if pairs else ()
+    errors = []
+    for position, line in enumerate(lines):
+        if size := float(section.error(line)):
+            texts, gold, predicted = section.describe(line)
+            errors.append(
+                (position, size, [str(text) for text in texts if text], _in_words(gold), _in_words(predicted))
+            )
+    return ExampleStats(
+        [numbers.setdefault(unit, len(numbers)) for unit in units],
+        [str(label) for label in (named if seen <= set(named) else sorted(seen))],
+        [(str(gold), str(predicted), count) for (gold, predicted), count in pairs.items()],
+        errors,
+        section.error_is_confidence,
+    )
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, list):
+        value = "; ".join(dict.fromkeys(map(str, value)))
+    return f"{value:.4g}" if isinstance(value, float) else str(value) or "(none)"
+
+
+def save(stats: ExampleStats, predictions: Path) -> None:
+    """One NumPy archive: the sparse matrix of each metric, and the rest as JSON."""
+    about = {**vars(stats), "statistics": {name: own.terms for name, own in stats.statistics.items()}}
+    about |= {"format": FORMAT, "predictions_sha256": hashlib.sha256(predictions.read_bytes()).hexdigest()}
+    arrays: dict[str, Any] = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    for number, own in enumerate(stats.statistics.values()):
+        entries = own.matrix.tocoo()
+        arrays |= {f"values_{number}": entries.data, f"places_{number}": np.stack([entries.row, entries.col])}
+    with storage.atomic(_path(predictions)) as scratch, scratch.open("wb") as stream:
+        np.savez_compressed(stream, **arrays)
+
+
+def load(predictions: Path, metric: str) -> ExampleStats | None:
+    """With the statistics of this metric alone. None unless they are whole, and were made with these predictions."""
+    try:
+        with np.load(_path(predictions)) as arrays:
+            about = json.loads(arrays["about"].tobytes())
+            if about["predictions_sha256"] != hashlib.sha256(predictions.read_bytes()).hexdigest():
+                return None
+            stats = ExampleStats(**{name: about[name] for name in ExampleStats.__dataclass_fields__})
+            stats.statistics = {}
+            if (terms := about["statistics"].get(metric)) and all(name in FORMULAS for name, _ in terms):
+                number, shape = list(about["statistics"]).index(metric), (len(stats.units), sum(n for _, n in terms))
+                matrix = sparse.csr_array((arrays[f"values_{number}"], tuple(arrays[f"places_{number}"])), shape)
+                stats.statistics[metric] = Statistics(matrix, terms)
+            return stats
+    except _DAMAGED:
+        return None
+
+
+def remove_orphans(run_dir: Path, files: Collection[str]) -> None:
+    """Delete the statistics of predictions that are not among the run's files any more."""
+    for path in set((run_dir / FOLDER).glob("*.npz")) - {_path(run_dir / name) for name in files}:
+        path.unlink()
+
+
+def _path(predictions: Path) -> Path:
+    return predictions.parents[1] / FOLDER / f"{predictions.stem}.npz"

@@ -1,0 +1,121 @@
+"""The `Declaration`: a task's entry in the `tasks` block, and the parser that it makes for the task's records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from nlpmt.config import DeclarationKeys
+from nlpmt.config.keys import own_keys
+from nlpmt.data.example import Example
+from nlpmt.data.readers import Column, Dialect, Record, read_records
+from nlpmt.errors import BadRow, ConfigError
+from nlpmt.tasks.files import gold, identifier
+
+
+@dataclass(frozen=True)
+class Declaration(DeclarationKeys):
+    """The keys that declare a task of some kind, and how they turn a record into an example.
+
+    As it stands it reads one or two texts and a label. A kind that needs more names a subclass, also a frozen
+    dataclass, in `Task.declared_with`. Each field made by `run_key` is one more key of the declaration.
+    """
+
+    usual_columns: ClassVar[Mapping[str, Sequence[str]]] = {"text": ("text", "sentence"), "label": ("label",)}
+    """For each key that names a column: the columns that are tried in turn where it is not set."""
+
+    def __call__(self, record: Record) -> Iterator[Example]:
+        """A record's examples: usually one."""
+        example = Example(text=self.read_text(record))
+        if _candidates(self, "text_b"):
+            example.text_b = record.text(self.column(record, "text_b"))
+        if self.id is not None:
+            example.idx = identifier(record, self.id)
+        self.complete(example, record)
+        yield example
+
+    def column(self, record: Record, key: str) -> Column:
+        """The column that the key names, or else the first of its `usual_columns` that the record has."""
+        options = _candidates(self, key)
+        return options[0] if len(options) == 1 else next(filter(record.has, options), options[0])
+
+    def read_text(self, record: Record) -> Any:
+        """The example's `text`."""
+        return record.text(self.column(record, "text"))
+
+    def complete(self, example: Example, record: Record) -> None:
+        """Add the label, and whatever else the kind needs. A record without the label gives an example without one."""
+        if "label" in self.shared_keys:
+            example.label = gold(record, self.column(record, "label"), numeric="decimal" in self.shared_keys)
+
+    def check(self, task: str) -> None:
+        """Raise `UserError` if the keys do not go together. No file has been read yet."""
+        if len(as_tuple(self.label)) > 1:
+            raise ConfigError(f"tasks.{task}.label names several columns, and a {self.kind} task reads one. Give one.")
+
+    def task_attributes(self) -> dict[str, Any]:
+        """What the task gets as attributes: by default, those of the kind's own keys that name no column."""
+        return {key: getattr(self, key) for key in own_keys(type(self)) if key not in self.usual_columns}
+
+    @staticmethod
+    def read(path: Path, dialect: Dialect) -> Iterator[Record]:
+        """The records of one of the task's files."""
+        return read_records(path, dialect)
+
+    def optional_columns(self) -> Mapping[str, Sequence[str]]:
+        """Beside `usual_columns`: those that `complete` reads only where a record has them."""
+        return {}
+
+    def from_list(self, items: list[Any]) -> Example | None:
+        """The example that a list stands for among the inputs of `predict`: by default, a pair of texts."""
+        return Example(text=items[0], text_b=items[1]) if len(items) == 2 else None
+
+
+def column_keys(declaration: Declaration) -> list[str]:
+    """The keys that name columns."""
+    return list(dict.fromkeys(["text", "text_b", "label", *declaration.usual_columns, "id"]))
+
+
+def all_columns(declaration: Declaration) -> tuple[Column, ...]:
+    """All that may be asked of a record."""
+    return tuple(dict.fromkeys(column for key in column_keys(declaration) for column in _candidates(declaration, key)))
+
+
+def label_columns(declaration: Declaration, record: Record) -> Sequence[Column]:
+    if "label" not in declaration.shared_keys:
+        return ()
+    return as_tuple(declaration.label) or [declaration.column(record, "label")]
+
+
+def refuse_label_as_input(declaration: Declaration, task: str, record: Record | None = None) -> None:
+    """Only a record shows that two spellings mean one column."""
+    labels = label_columns(declaration, record) if record else as_tuple(declaration.label)
+    for key in (key for key in ("text", "text_b") if _candidates(declaration, key)):
+        text = declaration.column(record, key) if record else getattr(declaration, key)
+        if text in labels or (record and record.locate(text) in map(record.locate, labels)):
+            raise ConfigError(
+                f"tasks.{task}.{key} and tasks.{task}.label both name the column {text!r}, so the model would "
+                "be shown its answer. Give each its own column."
+            )
+
+
+def _candidates(declaration: Declaration, key: str) -> Sequence[Column]:
+    return as_tuple(getattr(declaration, key)) or declaration.usual_columns.get(key, ())
+
+
+def as_tuple(columns: Column | tuple[Column, ...] | None) -> tuple[Column, ...]:
+    return () if columns is None else columns if isinstance(columns, tuple) else (columns,)
+
+
+def is_list(value: object) -> bool:
+    """Whether a value is a list, or a cell that may hold one as JSON."""
+    return isinstance(value, list) or (isinstance(value, str) and value.lstrip().startswith("["))
+
+
+def list_or_text(record: Record, column: Column) -> Any:
+    """A sentence may itself begin with a bracket, so only well-formed JSON is a list."""
+    if is_list(record.value(column)):
+        with suppress(BadRow):
+            return record.items(column)
+    return record.text(column)
