@@ -1,5 +1,7 @@
 """One joint run of a declared task of each kind, repeated under other layouts and numbers of replicas."""
 
+import math
+
 import pytest
 
 from tests import support
@@ -32,6 +34,7 @@ def test_layout_and_replicas_change_nothing(run, single, name, overrides):
         for split in ("val", "test"):
             lines, expected = (lab.predictions(task, folder, split) for folder in (name, "single"))
             for line in (*lines, *expected) if task == "a_lm" else ():
-                line["prediction"] = line["prediction"] and 1 / line["prediction"]  # a perplexity is in the hundreds
+                # An absolute bound on the log of a perplexity is a relative bound on the perplexity.
+                line["prediction"] = line["prediction"] and math.log(line["prediction"])
             support.assert_same_predictions(lines, expected)
         assert [(line["idx"], line["label"]) for line in lines] == [(0, None), (1, None), (2, None)]

@@ -25,17 +25,29 @@ def documented_kernel(query, key, value, query_bounds, key_bounds, longest, _, *
     return torch.cat(parts)
 
 
+def forbid_the_fallbacks(monkeypatch):
+    """Packed attention then raises unless it takes the variable-length kernel."""
+    monkeypatch.setattr(attention, "Regrouping", None)
+    monkeypatch.setattr(attention, "_runs", None)
+
+
+def emulate_the_kernel(monkeypatch):
+    monkeypatch.setattr(varlen, "varlen_attn", documented_kernel)
+    monkeypatch.setattr(varlen, "applies", lambda *_: True)
+
+
 @pytest.mark.parametrize("way", ["runs", "varlen"])
 @pytest.mark.parametrize("architecture", ["bert", "modernbert", "gpt2"])
 def test_without_dropout(architecture, way, tiny_model, tmp_path, monkeypatch):
     padded, batch = build(tiny_model(architecture), tmp_path, packing="off")
     model, _ = build(tiny_model(architecture), tmp_path)
-    monkeypatch.setattr(attention, "Regrouping", None)
+    assert model.encoder.packed
     if way == "runs":
+        monkeypatch.setattr(attention, "Regrouping", None)
         monkeypatch.setattr(attention, "TOKENS_PER_RUN", 1)
     else:
-        monkeypatch.setattr(varlen, "varlen_attn", documented_kernel)
-        monkeypatch.setattr(varlen, "applies", lambda *_: True)
+        emulate_the_kernel(monkeypatch)
+        forbid_the_fallbacks(monkeypatch)
     support.assert_same_tensors(step(model.eval(), batch), step(padded.eval(), batch), 2e-5)
 
 
@@ -60,10 +72,17 @@ def test_the_passes_read_nothing_back_from_the_device(architecture, keyed, tiny_
     assert all(weight.grad.is_meta for weight in model.parameters())
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("architecture", ["bert", "modernbert", "gpt2"])
-def test_16_bits_on_a_gpu(architecture, tiny_model, tmp_path):
+def test_16_bits_run_the_varlen_kernel(architecture, device, tiny_model, tmp_path, monkeypatch):
+    if device == "cuda" and torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("flash attention needs a GPU of compute capability 8 or more")
     full, batch = build(tiny_model(architecture), tmp_path)
     half, _ = build(tiny_model(architecture), tmp_path, precision="bf16")
-    found = step(half.eval().cuda(), model_inputs(batch, torch.device("cuda")))["logits"]
-    torch.testing.assert_close(found, step(full.eval(), batch)["logits"], atol=0.05, rtol=0)
+    assert half.encoder.packed
+    expected = step(full.eval(), batch)["logits"]
+    if device == "cpu":
+        emulate_the_kernel(monkeypatch)
+    forbid_the_fallbacks(monkeypatch)
+    found = step(half.eval().to(device), model_inputs(batch, torch.device(device)))["logits"]
+    torch.testing.assert_close(found, expected, atol=0.05, rtol=0)

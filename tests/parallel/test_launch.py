@@ -57,7 +57,7 @@ def alive(pid):
     return state and not state.startswith("Z")
 
 
-def assert_equals_one_device(lab, *overrides, name="run"):
+def assert_equals_one_device(lab, *overrides, name="run", tolerance=1e-4):
     expected = lab.run(RUN, *overrides, "run_name = single")
     found = json.loads((lab.run_dir(name) / "results.json").read_text())
     for key in ("task_steps", "examples", "selected_step", "stopped_by"):
@@ -65,6 +65,7 @@ def assert_equals_one_device(lab, *overrides, name="run"):
     support.assert_same_predictions(lab.predictions("mood", name), lab.predictions("mood", "single"), 1e-5)
     journals = [support.read_lines(lab.run_dir(run) / "metrics.jsonl") for run in (name, "single")]
     support.assert_same_predictions(*([(x["step"], x["lr"]) for x in lines] for lines in journals), 0)
+    support.assert_same_predictions(*journals, tolerance)  # the training scores too
     return found
 
 
@@ -75,8 +76,6 @@ def test_ddp_with_accumulation_and_checkpointing_is_the_same_run_and_one_process
     assert (status, errors) == (0, "")
     assert out.count("Done!") == lab.log().count("Done!") == 1 and "Devices: ddp, 2 replicas on the CPU" in out
     assert assert_equals_one_device(lab)["setup"]["replicas"] == 2
-    journals = [support.read_lines(lab.run_dir(run) / "metrics.jsonl") for run in ("run", "single")]
-    support.assert_same_predictions(*journals, 1e-4)  # the training scores too
 
 
 def test_a_plugins_strategy_ends_with_the_parameters_of_ddp_and_idle_heads_are_untouched(lab):
@@ -128,7 +127,7 @@ def test_kill_9_on_one_device_resumes_bit_for_bit(lab):
     assert finish(lab, start(lab, fault="self-SIGKILL:3:0"))[0] == -9
     lab.run(RUN)
     assert "Resuming pretrain" in lab.log()
-    assert_equals_one_device(lab)
+    assert_equals_one_device(lab, tolerance=0)
     support.assert_same_tensors(lab.tensors(phase="target-mood"), lab.tensors("single", "target-mood"))
 
 

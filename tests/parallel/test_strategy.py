@@ -1,5 +1,6 @@
 import importlib
 import threading
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from nlpmt import DataParallelStrategy, Strategy
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.multitask import ForwardSpec
 from nlpmt.parallel import Setup
-from nlpmt.parallel.data_parallel import ThreadParallel
+from nlpmt.parallel.data_parallel import ExampleParallel, ThreadParallel
 from nlpmt.parallel.launch import launch
 from tests import support
 from tests.parallel import scenarios
@@ -50,19 +51,41 @@ def test_replicas_on_one_gpu(replicas, tiny_model, tmp_path):
 
 @pytest.mark.gpu
 def test_a_process_for_each_gpu(tiny_model):
-    gpus = list(range(min(2, torch.cuda.device_count())))
-    assert launch(Setup("ddp", len(gpus), threads=1), scenarios.__name__, [str(tiny_model()), gpus])
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs: NCCL refuses two ranks on one, and one rank exchanges no gradients")
+    passed = launch(Setup("ddp", 2, threads=1), scenarios.__name__, [str(tiny_model()), [0, 1]])
+    assert passed == [scenario.__name__ for scenario in SCENARIOS]
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("devices", ["cuda = 0", "cuda = [0, 0], strategy = dp"])
-def test_a_gpu_gives_the_run_of_the_cpu(devices, precision, lab):
-    lab.run("pretrain_tasks = [mood, size], select = last, run_name = cpu")
-    lab.run("pretrain_tasks = [mood, size], select = last", devices, f"precision = {precision}")
-    support.assert_same_predictions(
-        lab.predictions("size"), lab.predictions("size", "cpu"), 1e-4 if precision == "fp32" else 0.2
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05), ("fp16", 0.01)])
+@pytest.mark.parametrize(
+    ("devices", "replicas"),
+    [
+        ("strategy = dp, replicas = 2", 2),
+        pytest.param("cuda = 0", 1, marks=pytest.mark.gpu),
+        pytest.param("cuda = [0, 0], strategy = dp", 2, marks=pytest.mark.gpu),
+    ],
+)
+def test_a_run_moves_the_weights_as_on_one_cpu(devices, replicas, precision, tolerance, lab, monkeypatch):
+    """The tolerance is relative. It takes SGD without clipping to show a wrongly scaled gradient, as Adam hides it."""
+    recipe = """pretrain_tasks = [mood, size], optimizer = sgd, max_grad_norm = none, select = last
+        validate_at_start = 1, keep_all_checkpoints = 1"""
+    lab.run(recipe, "run_name = cpu")
+    gathered, gather = [1], ExampleParallel.gather
+    monkeypatch.setattr(
+        ExampleParallel, "gather", lambda own, outputs, to: gathered.append(len(outputs)) or gather(own, outputs, to)
     )
+    # From its usual scale, fp16 overflows and skips the first updates.
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=256.0))
+    lab.run(recipe, devices, f"precision = {precision}")
+    assert max(gathered) == replicas
+
+    def moved(run):
+        first, last = lab.tensors(run, step=0), lab.tensors(run)
+        return torch.cat([(last[name] - first[name]).flatten() for name in sorted(first)])
+
+    assert (moved("run") - moved("cpu")).norm() / moved("cpu").norm() < tolerance
+    support.assert_same_predictions(lab.predictions("size"), lab.predictions("size", "cpu"), tolerance)
 
 
 @pytest.mark.parametrize("replicas", [2, 4])

@@ -40,13 +40,19 @@ def steps(monkeypatch):
     return made
 
 
+def validations(lab, run):
+    """All of metrics.jsonl, in which each validation must have training scores to compare."""
+    lines = support.read_lines(lab.run_dir(run) / "metrics.jsonl")
+    assert lines and all(any("train" in task for task in line["tasks"].values()) for line in lines)
+    return lines
+
+
 def assert_same_run(lab, first="run", second="unbroken"):
     for phase in ("pretrain", "target-echo"):
         for file in ("model", "optimizer"):
             support.assert_same_tensors(lab.tensors(first, phase, file), lab.tensors(second, phase, file))
     assert lab.predictions("echo", first) == lab.predictions("echo", second)
-    journals = [support.read_lines(lab.run_dir(name) / "metrics.jsonl") for name in (first, second)]
-    assert journals[0] == journals[1]
+    assert validations(lab, first) == validations(lab, second)
 
 
 @pytest.mark.parametrize(
@@ -201,6 +207,7 @@ def test_what_may_change_changes_only_rounding(lab, steps):
     split = "batch_size = 1, accumulation_steps = 4, strategy = dp, replicas = 2"
     lab.run(RUN, f'data_dir = "{moved}", packing = off, gradient_checkpointing = 1', split)
     support.assert_same_predictions(lab.predictions("echo"), lab.predictions("echo", "unbroken"))
+    support.assert_same_predictions(validations(lab, "run"), validations(lab, "unbroken"))
 
 
 def test_a_change_of_precision_is_allowed_with_a_warning(lab, steps):
