@@ -1,4 +1,4 @@
-"""What is each optimisation worth? Switches each off in turn, and tries other strategies, `compile` and `shards`.
+"""Measures each optimisation by switching it off, and measures other strategies, `compile` and `shards`.
 
     python benchmark/ablation.py --data_dir data
 
@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     workload.add_arguments(parser, ["cola", "mrpc"], "runs/ablation")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS), metavar="NAME")
-    parser.add_argument("--together", type=int, default=4, help="so many variants are in memory beside the default")
+    parser.add_argument("--together", type=int, default=4, help="how many variants are in memory beside the default")
     options = parser.parse_args(argv)
     works = [workload.prepare(task, options) for task in options.tasks]
     shares, extra, raw = {}, {}, []

@@ -14,7 +14,7 @@ from nlpmt.data.readers import read_conllu
 
 
 def write_stand_in(treebank: Path, folder: Path) -> None:
-    folder.mkdir(parents=True)  # never over the real thing
+    folder.mkdir(parents=True)  # fails if it exists, so that the real CCGbank is never overwritten
     tags: set[str] = set()
     for split in ("train", "dev", "test"):
         [source] = treebank.glob(f"*-{split}.conllu")

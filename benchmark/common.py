@@ -1,4 +1,4 @@
-"""What the benchmarks share: watching a process, naming the hardware, and writing tables."""
+"""Helpers for the benchmarks: running a subprocess, describing the hardware, and writing tables."""
 
 import json
 import re

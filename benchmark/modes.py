@@ -1,7 +1,7 @@
-"""The modes that parity.py runs an experiment in.
+"""Runs an experiment in one of parity.py's modes:
 
 dp:2                       a strategy and its replicas
-nodes:2                    so many torchrun nodes on this machine, with one worker each
+nodes:2                    that many torchrun nodes on this machine, with one worker each
 ddp:2..ddp:3               begun in one mode, killed with SIGKILL after a checkpoint, and resumed in another
 single,batch_size=4        any of these, with further settings
 """

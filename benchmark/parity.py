@@ -1,8 +1,8 @@
-"""Does the number of devices change a run? Trains each task in each mode, and compares the predictions.
+"""Checks that the devices do not change a run: trains each task in each mode, and compares the predictions.
 
     python benchmark/parity.py --config benchmark/parity.conf --tasks mrpc rte --modes single dp:2 ddp:2
 
-The exit status is 1 if a run fails, a metric leaves its range, or a mode strays from the first by more than the
+The exit status is 1 if a run fails, a metric leaves its range, or a mode differs from the first by more than the
 tolerance. With `shards` there is no tolerance: the hashes of the weights, the bytes of the predictions and all scores
 must be equal. Repeating the command skips the cells that are finished.
 """
@@ -32,7 +32,7 @@ RANGES = {
     r"(^|_)(mcc|corr|pearsonr|spearmanr|gender_parity)$": (-1.0, 1.0),
     r"loss|mse|mae|perplexity": (0.0, float("inf")),
 }
-GIVEN = ("idx", "label", "text", "text_b", "choices", "spans", "group", "meta")  # the rest of a line is the model's
+INPUTS = ("idx", "label", "text", "text_b", "choices", "spans", "group", "meta")  # the other fields are model outputs
 
 
 @dataclass
@@ -57,10 +57,10 @@ class Cell:
 
 
 def plan_runs(options: argparse.Namespace) -> Iterator[tuple[list[str], str]]:
-    """Each run's scored tasks and their overrides. `a+b` trains jointly, and a diagnostic joins its lender's run."""
+    """Each run's scored tasks and their overrides. `a+b` trains jointly; a diagnostic joins its head's task."""
     entries: list[list[str]] = []
     for entry in options.tasks:
-        config = load_config(options.config, [*options.overrides, _lists(entry.split("+"), scoring=True)])
+        config = load_config(options.config, [*options.overrides, _task_lists(entry.split("+"), scoring=True)])
         entries += [list(config.target_tasks)] if "+" in entry else [[name] for name in config.target_tasks]
     names = task_names(config.declarations)
     runs: dict[tuple[str, ...], set[str]] = {}
@@ -68,11 +68,11 @@ def plan_runs(options: argparse.Namespace) -> Iterator[tuple[list[str], str]]:
         trained = tuple(sorted({names.lenders.get(name, name) for name in entry}))
         runs.setdefault(trained, set(trained)).update(entry)
     for trained, scored in runs.items():
-        yield sorted(scored), _lists(sorted(scored), trained if len(trained) > 1 else ())
+        yield sorted(scored), _task_lists(sorted(scored), trained if len(trained) > 1 else ())
 
 
-def _lists(scored: Sequence[str], joint: Sequence[str] = (), scoring: bool = False) -> str:
-    """With `scoring`, lists under which any task is valid, even a diagnostic without its lender."""
+def _task_lists(scored: Sequence[str], joint: Sequence[str] = (), scoring: bool = False) -> str:
+    """Overrides for the task lists. With `scoring`, any task is valid, even a diagnostic without its head's task."""
     text = f"target_tasks = {json.dumps(list(scored))}, pretrain_tasks = {json.dumps(list(joint))}"
     switches = f"do_pretrain = {int(bool(joint))}, do_target_task_training = {int(not joint and not scoring)}"
     return f"{text}, {switches}, do_full_eval = 1" + (", load_eval_checkpoint = unread" if scoring else "")
@@ -128,7 +128,7 @@ def compare(cell: Cell, lines: Sequence[Any], first: Cell, expected: Sequence[An
         cell.problems.append(f"it scored other examples than {first.mode}")
         return
     for line, other in zip(lines, expected, strict=True):
-        ours, theirs = (list(_floats({k: v for k, v in each.items() if k not in GIVEN})) for each in (line, other))
+        ours, theirs = (list(_floats({k: v for k, v in each.items() if k not in INPUTS})) for each in (line, other))
         gap = max((abs(a - b) for a, b in zip(ours, theirs, strict=False)), default=0.0)
         cell.gap = max(cell.gap, gap)
         is_number = isinstance(line["prediction"], float)

@@ -1,4 +1,4 @@
-"""Times `transformers.Trainer` on a workload of speed.py, in a process that holds nothing of nlpmt.
+"""Times `transformers.Trainer` on a workload of speed.py, in a process that does not import nlpmt.
 
 python benchmark/peer.py WORKLOAD.json padded|dynamic|grouped FOLDER
 """

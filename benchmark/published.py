@@ -1,4 +1,4 @@
-"""Does a published recipe give the published scores? Runs it through the command line, and prints both.
+"""Runs a published recipe through the command line, and compares its scores with the published ones.
 
     python benchmark/published.py --data_dir data
 

@@ -1,4 +1,4 @@
-"""Does a run's cost grow with what it should, and with nothing else? Measures generated tasks of several sizes.
+"""Measures how time and memory grow with the size and number of tasks, on generated data.
 
     python benchmark/scale.py
 
@@ -28,41 +28,35 @@ VALIDATED = "***** Step"
 
 def write_pairs(path: Path, count: int, words: Sequence[str]) -> None:
     """Two texts of 4 to 16 words, and a label."""
-    chance, vocabulary = np.random.default_rng(0), np.array(words, object)
+    rng, vocabulary = np.random.default_rng(0), np.array(words, object)
     with path.open("w", encoding="utf-8") as file:
         file.write("a\tb\tlabel\n")
         for first in range(0, count, 10_000):
             rows = min(10_000, count - first)
-            texts, lengths = chance.choice(vocabulary, (rows, 2, 16)).tolist(), chance.integers(4, 17, (rows, 2))
+            texts, lengths = rng.choice(vocabulary, (rows, 2, 16)).tolist(), rng.integers(4, 17, (rows, 2))
             for number, ((a, b), (in_a, in_b)) in enumerate(zip(texts, lengths.tolist(), strict=True)):
                 file.write(f"{' '.join(a[:in_a])}\t{' '.join(b[:in_b])}\t{('no', 'yes')[number % 2]}\n")
 
 
 def run(options: argparse.Namespace, train: str, steps: int, tasks: int = 1, **more: Any) -> dict[str, float]:
-    declared = {
-        "kind": "classification",
-        "train": train,
-        "val": "val.tsv",
-        "text": "a",
-        "text_b": "b",
-        "label": "label",
-    }
+    columns = {"text": "a", "text_b": "b", "label": "label"}
+    declared = {"kind": "classification", "train": train, "val": "val.tsv", **columns}
     names, run_dir = [f"t{number}" for number in range(tasks)], options.out / "run"
     places = {"data_dir": options.out, "project_dir": options.out, "run_dir": run_dir}
     shutil.rmtree(run_dir, ignore_errors=True)
     settings = hocon(
         tasks=dict.fromkeys(names, declared), pretrain_tasks=names, max_steps=steps, max_epochs=-1, **places
     )
-    copies: list[int] = []
+    private_bytes: list[int] = []
 
-    def weigh_workers(pid: int, line: str) -> None:
+    def measure_workers(pid: int, line: str) -> None:
         if VALIDATED in line:
-            copies.extend(
+            private_bytes.extend(
                 sum(area.anonymous for area in worker.memory_maps()) for worker in psutil.Process(pid).children()
             )
 
     model = hocon(input_module=options.model, cuda=-1, val_interval=steps, **more)
-    process = run_python(MAIN, "-o", settings, "-o", model, on_line=weigh_workers)
+    process = run_python(MAIN, "-o", settings, "-o", model, on_line=measure_workers)
     results = json.loads((run_dir / "results.json").read_text(encoding="utf-8"))
     [phase] = results["phases"]
     return {
@@ -70,7 +64,7 @@ def run(options: argparse.Namespace, train: str, steps: int, tasks: int = 1, **m
         "validated": process.seconds_until(VALIDATED),
         "peak": results["peak_memory_bytes"]["host"] / 1e9,
         "step": 1000 * phase["train_seconds"] / phase["steps"],
-        "private": max(copies, default=0) / 1e9,
+        "private": max(private_bytes, default=0) / 1e9,
     }
 
 
@@ -78,16 +72,16 @@ def measure_size(options: argparse.Namespace, pairs: int, words: Sequence[str]) 
     write_pairs(options.out / "train.tsv", pairs, words)
     shutil.rmtree(options.out / ".cache", ignore_errors=True)
     first, second = run(options, "train.tsv", options.steps), run(options, "train.tsv", 1)
+    cache_bytes = sum(path.stat().st_size for path in (options.out / ".cache").iterdir())
+    ddp = run(options, "train.tsv", 20, strategy="ddp", replicas=2)
     return {
         "Preparation, s": first["prepared"],
         "Preparation, µs a pair": 1e6 * first["prepared"] / pairs,
-        "Cache on disk, GB": sum(path.stat().st_size for path in (options.out / ".cache").iterdir()) / 1e9,
+        "Cache on disk, GB": cache_bytes / 1e9,
         "Peak memory, GB": first["peak"],
         "Step, ms": first["step"],
         "Second start, to the end of step 1, s": second["validated"],
-        "Own memory of one of two ddp workers, GB": run(options, "train.tsv", 20, strategy="ddp", replicas=2)[
-            "private"
-        ],
+        "Own memory of one of two ddp workers, GB": ddp["private"],
     }
 
 

@@ -1,4 +1,4 @@
-"""How fast is nlpmt beside Hugging Face's Trainer? Their processes take turns, step by step, on the same examples.
+"""Compares nlpmt's speed with Hugging Face Trainer's. Their processes take turns, step by step, on the same examples.
 
     python benchmark/speed.py --data_dir data
 
@@ -35,38 +35,36 @@ def trainer_side(work: Workload, setting: str) -> Side:
     return lambda out: Command([Path(__file__).with_name("peer.py"), request, setting, out])
 
 
-def product_rate(cuda: int, precision: str) -> float:
-    """Operations per second in a large matrix product, at best, and by the faster library."""
+def peak_flops(cuda: int, precision: str) -> float:
+    """The machine's peak FLOP/s in a large matmul, with the faster of MKL and oneDNN."""
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     size, device = (2048, "cpu") if cuda < 0 else (8192, f"cuda:{cuda}")
     matrix = torch.randn(size, size, device=device).to(dtype)
-    ways: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm]
+    matmuls: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm]
     if matrix.is_cpu and dtype == torch.float32 and onednn_linear.onednn_is_faster():
-        ways.append(onednn_linear.product)
+        matmuls.append(onednn_linear.linear_forward)
     seconds = []
-    for multiply in ways * 8:
+    for multiply in matmuls * 8:
         started = time.perf_counter()
         multiply(matrix, matrix)[0, 0].item()
         seconds.append(time.perf_counter() - started)
     return 2 * size**3 / min(seconds)
 
 
-def needed_operations(lengths: Sequence[int], layers: int, width: int, heads: int, inner: int) -> float:
-    """Of the forward pass's matrix products, for the mean example. The last layer serves the first token alone."""
+def forward_flops(lengths: Sequence[int], layers: int, width: int, heads: int, inner: int) -> float:
+    """The mean matmul FLOPs of an example's forward pass, with the last layer computed for the first token alone."""
     matrices = 4 * width**2 + 2 * width * inner
-    onednn_linear = sum(
-        (layers - 1) * n * (matrices + 2 * n * width) + matrices + 2 * n * heads * width for n in lengths
-    )
-    return 2 * onednn_linear / len(lengths)
+    multiplies = sum((layers - 1) * n * (matrices + 2 * n * width) + matrices + 2 * n * heads * width for n in lengths)
+    return 2 * multiplies / len(lengths)
 
 
-def needed_for(work: Workload) -> dict[str, float]:
+def flops_per_example(work: Workload) -> dict[str, float]:
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(work.model)
     inner = getattr(config, "intermediate_size", 4 * config.hidden_size)
     sizes = config.num_hidden_layers, config.hidden_size, config.num_attention_heads, inner
-    forward = {split: needed_operations(lengths, *sizes) for split, lengths in work.lengths.items()}
+    forward = {split: forward_flops(lengths, *sizes) for split, lengths in work.lengths.items()}
     return {"training": 3 * forward["train"], "evaluation": forward["val"]}
 
 
@@ -98,7 +96,7 @@ def tables(
     by_pass = [[ours.training / theirs.training for ours, theirs in pairs] for pairs in paired]
     spread = max(((max(ratios) - min(ratios)) / median(ratios) for ratios in by_pass), default=0)
     legend = (
-        f"In brackets: the share of the machine's {rate / 1e9:,.0f} GFLOP/s that goes to products which real tokens "
+        f"In brackets: the share of the machine's {rate / 1e9:,.0f} GFLOP/s that goes to matmuls which real tokens "
         f"need. Medians of {len(timings[OURS][tasks[0]])} passes, between which a training ratio moved by at most "
         f"{spread:.0%}."
     )
@@ -116,12 +114,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     timings: dict[str, dict[str, list[Timing]]] = {side: {} for side in (*options.peers, OURS)}
     rates = []
     for task, work in works.items():
-        rates.append(product_rate(options.cuda, options.precision))
+        rates.append(peak_flops(options.cuda, options.precision))
         sides = {peer: trainer_side(work, peer) for peer in options.peers}
         for side, own in workload.race(work, sides | {OURS: workload.nlpmt_side(work, options.overrides)}).items():
             timings[side][task] = own
             print(f"{task}, {side}: {own}", file=sys.stderr)
-    needed = {task: needed_for(work) for task, work in works.items()}
+    needed = {task: flops_per_example(work) for task, work in works.items()}
     raw = {side: {task: list(map(asdict, runs)) for task, runs in own.items()} for side, own in timings.items()}
     record = {"options": vars(options), "timings": raw, "product_rates": rates, "needed_operations": needed}
     publish(options.out, "speed", tables(timings, needed, median(rates)), record)

@@ -16,9 +16,9 @@ match os.environ["SWITCH_OFF"]:
     case "length groups":
         layout.GROUP_COST = layout.GPU_GROUP_COST = attention.TOKENS_PER_RUN = 10**12
     case "choice of library":
-        onednn_linear.FEWEST_ROWS = 10**12
+        onednn_linear.MIN_ROWS = 10**12
     case "sparse embedding gradient":
-        sparse_embedding_grads.LARGE = 10**12
+        sparse_embedding_grads.MIN_ROWS = 10**12
     case "fused optimizer":
         optimizers._CLASSES["adamw"] = partial(torch.optim.AdamW, fused=False)
     case "sorted evaluation":

@@ -17,14 +17,14 @@ _MARK = "<end of turn>"
 
 
 class Clock:
-    """The timed process's side."""
+    """Times the turns, inside a timed process."""
 
     def __init__(self) -> None:
         self._started = time.perf_counter()
 
     def end_turn(self, stage: str) -> None:
         print(_MARK, stage, time.perf_counter() - self._started, flush=True)
-        if not sys.stdin.readline():  # the benchmark has gone
+        if not sys.stdin.readline():  # the parent has exited
             os._exit(1)
         self._started = time.perf_counter()
 
@@ -37,7 +37,7 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
-class _Player:
+class _TimedProcess:
     def __init__(self, name: str, command: Command) -> None:
         self.name = name
         self.seconds: dict[str, list[float]] = defaultdict(list)
@@ -52,7 +52,7 @@ class _Player:
         )
 
     def wait(self) -> bool:
-        """For the end of its turn. Returns whether it wants another."""
+        """Wait for the end of its turn. Returns whether it wants another."""
         for line in self.process.stdout or ():
             if _MARK in line:
                 stage, seconds = line.partition(_MARK)[2].split()[:2]
@@ -63,20 +63,20 @@ class _Player:
             raise ChildProcessError(f"{self.name} failed:\n{''.join(self._last_lines)}")
         return False
 
-    def play(self) -> bool:
+    def take_turn(self) -> bool:
         print(file=self.process.stdin, flush=True)
         return self.wait()
 
 
 def in_turns(commands: Mapping[str, Command]) -> dict[str, dict[str, list[float]]]:
-    """The seconds of each command's turns, by stage. The first turns, which hold the start, are taken together."""
+    """The seconds of each command's turns, by stage. The first turns, which include start-up, run concurrently."""
     with ExitStack() as stack:
-        players = []
+        children = []
         for name, command in commands.items():
-            players.append(_Player(name, command))
-            stack.enter_context(players[-1].process)
-            stack.callback(players[-1].process.kill)
-        waiting = [player for player in players if player.wait()]
+            children.append(_TimedProcess(name, command))
+            stack.enter_context(children[-1].process)
+            stack.callback(children[-1].process.kill)
+        waiting = [child for child in children if child.wait()]
         while waiting:
-            waiting = [player for player in waiting if player.play()]
-        return {player.name: player.seconds for player in players}
+            waiting = [child for child in waiting if child.take_turn()]
+        return {child.name: child.seconds for child in children}

@@ -1,7 +1,6 @@
-"""One piece of work that any trainer can be timed on, and the timing of nlpmt's command line on it.
+"""Builds a sample of batches on which any trainer can be timed, and times nlpmt's command line on it.
 
-The training sample is a few batches. It is passed over until the warm-up is done and then a few more times against the
-clock, so that every side is timed on the very same examples.
+Training loops over the sample, first to warm up and then for a few timed passes, so every side gets the same examples.
 """
 
 import argparse
@@ -27,7 +26,7 @@ from nlpmt.tasks.catalogue import create_tasks
 
 RANDOM_BERT = "random-bert-base"
 
-Side = Callable[[Path], Command]  # given the folder in which to leave a results.json with its peak memory
+Side = Callable[[Path], Command]  # one contender; its process writes results.json, with its peak memory, to the path
 
 
 @dataclass
@@ -67,9 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser, tasks: Sequence[str], out: st
     parser.add_argument("--cuda", type=int, default=0 if torch.cuda.is_available() else -1, help="-1 is the CPU")
     parser.add_argument("--precision", choices=("fp32", "bf16", "fp16"), default="fp32")
     parser.add_argument("--steps", type=int, default=10, help="batches in the training sample")
-    parser.add_argument("--warmup", type=int, default=30, help="at least so many steps come first")
-    parser.add_argument("--val_examples", type=int, default=2000, help="at most so many are evaluated")
-    parser.add_argument("--repeats", type=int, default=3, help="the figures are medians over so many passes")
+    parser.add_argument("--warmup", type=int, default=30, help="the least number of untimed steps")
+    parser.add_argument("--val_examples", type=int, default=2000, help="the most examples to evaluate")
+    parser.add_argument("--repeats", type=int, default=3, help="timed passes; the figures are their medians")
     parser.add_argument("--overrides", "-o", action="append", default=[], help="further settings for nlpmt")
     parser.add_argument("--out", type=lambda path: Path(path).resolve(), default=out)
 
@@ -93,13 +92,13 @@ def prepare(name: str, options: argparse.Namespace) -> Workload:
         texts = [(example.text, example.text_b) if pairs else example.text for example in examples]
         return [len(ids) for ids in tokenizer(texts, truncation=True, max_length=options.max_length)["input_ids"]]
 
-    tokens, chance = lengths(train), torch.Generator().manual_seed(0)
-    order = get_length_grouped_indices(tokens, size, generator=chance)
+    tokens, rng = lengths(train), torch.Generator().manual_seed(0)
+    order = get_length_grouped_indices(tokens, size, generator=rng)
     batches = [order[first : first + size] for first in range(0, len(order) - size + 1, size)]
     if len(batches) < options.steps:
         raise ConfigError(f"{name} fills only {len(batches)} batches. Lower --steps or --batch_size.")
     batches.sort(key=lambda batch: sum(tokens[at] for at in batch))
-    ranks = (torch.randperm(options.steps, generator=chance) + 0.5) * len(batches) / options.steps
+    ranks = (torch.randperm(options.steps, generator=rng) + 0.5) * len(batches) / options.steps
     splits = {"train": [train[at] for rank in ranks for at in batches[int(rank)]], "val": val}
     for split, examples in splits.items():
         rows = ({"text": e.text, "label": e.label} | ({"text_b": e.text_b} if pairs else {}) for e in examples)
@@ -110,7 +109,7 @@ def prepare(name: str, options: argparse.Namespace) -> Workload:
         batch_size=size,
         max_length=options.max_length,
         steps=options.steps,
-        turn_steps=1 if options.cuda < 0 else options.steps,  # the end of a turn drains a GPU's queue
+        turn_steps=1 if options.cuda < 0 else options.steps,  # the end of a turn syncs with the GPU
         warmup_passes=max(1, math.ceil(options.warmup / options.steps)),
         repeats=options.repeats,
         cuda=options.cuda,

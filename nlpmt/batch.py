@@ -1,4 +1,4 @@
-"""What passes between data, model and metrics: columns that hold one row per example."""
+"""Batches and head outputs, as columns with one row per example, and functions to split, move and join them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,8 +41,8 @@ class Ragged:
     def take(self, rows: np.ndarray) -> "Ragged":
         """These rows, in this order."""
         every = self.lengths.numpy()
-        places = np.repeat((every.cumsum() - every)[rows], every[rows]) + positions_within(every[rows])
-        return Ragged(self.values[torch.from_numpy(places)], self.lengths[torch.from_numpy(rows)])
+        indices = np.repeat((every.cumsum() - every)[rows], every[rows]) + positions_within(every[rows])
+        return Ragged(self.values[torch.from_numpy(indices)], self.lengths[torch.from_numpy(rows)])
 
     def like(self, values: Tensor) -> "Ragged":
         """Other values, cut into the same rows."""
@@ -79,11 +79,11 @@ and `position` is the example's place in its split. The lists `idx`, `examples` 
 Outputs = Mapping[str, Any]
 """What a head gives for each example: tensors and `Ragged`s whose rows are those of the batch."""
 
-HOST_COLUMNS = ("sequence_lengths", "position")  # they steer the work, so reading them must not wait for a GPU
+HOST_COLUMNS = ("sequence_lengths", "position")  # control flow reads them, so they stay on the CPU to avoid a sync
 
 
 class HeadOutput(NamedTuple):
-    """A loss sum, the count that it is a sum over, and per-example outputs. Without labels, both numbers are 0."""
+    """A summed loss, the number of items summed, and per-example outputs. Without labels, both numbers are 0."""
 
     loss_sum: Tensor | float
     loss_count: Tensor | float
@@ -101,15 +101,15 @@ def positions_within(lengths: np.ndarray) -> np.ndarray:
 
 
 def cut(batch: Batch, parts: int) -> list[Batch]:
-    """Consecutive shards with about equal numbers of tokens. Shards are empty when examples run short."""
+    """Split into consecutive shards with about equal numbers of tokens. With too few examples, some are empty."""
     bounds = _even_bounds(batch["input_ids"].lengths.numpy(), parts)
     return [{name: column[bounds[i] : bounds[i + 1]] for name, column in batch.items()} for i in range(parts)]
 
 
 def cut_by_length(batch: Batch, parts: int) -> list[np.ndarray]:
-    """The rows of at most `parts` shards, none empty, with about equal numbers of tokens, from long to short.
+    """The row indices of at most `parts` non-empty shards with about equal numbers of tokens, longest examples first.
 
-    Runs with `shards` take their bits from this rule, so it reads nothing but the lengths, and must not change.
+    This split fixes the bits of a run with `shards`, so it depends only on the lengths, and must never change.
     """
     tokens = batch["input_ids"].lengths.numpy()
     order = np.argsort(-tokens, kind="stable")
@@ -133,7 +133,7 @@ def take(columns: Batch, rows: np.ndarray) -> Batch:
 
 
 def send(tensor: Tensor, device: torch.device | str) -> Tensor:
-    """`to`, but from pinned memory where that spares the host a wait for the GPU."""
+    """`Tensor.to`, but a copy to a GPU is non-blocking, from pinned memory."""
     if tensor.is_cpu and not tensor.requires_grad and torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
@@ -156,7 +156,7 @@ def on_host(result: HeadOutput) -> HeadOutput:
 
 
 def detached(outputs: Outputs) -> Outputs:
-    """The same outputs, which no longer hold on to what a backward pass would need."""
+    """The same outputs, detached from the autograd graph."""
     return {name: column.detach() for name, column in outputs.items()}
 
 
@@ -165,16 +165,16 @@ def _number(value: Tensor | float) -> float:
 
 
 def gather(results: Sequence[HeadOutput]) -> HeadOutput:
-    """Join the results of consecutive shards, which are on the host."""
+    """Sum the losses and concatenate the outputs of consecutive shards. They must be on the host."""
     filled = [result.outputs for result in results if result.outputs]
     return HeadOutput(
         sum(result.loss_sum for result in results),
         sum(result.loss_count for result in results),
-        {name: _join([outputs[name] for outputs in filled]) for name in dict.fromkeys(chain(*filled))},
+        {name: _concatenate([outputs[name] for outputs in filled]) for name in dict.fromkeys(chain(*filled))},
     )
 
 
-def _join(columns: Sequence[Any]) -> Tensor | Ragged:
+def _concatenate(columns: Sequence[Any]) -> Tensor | Ragged:
     if isinstance(columns[0], Ragged):
         return Ragged(torch.cat([part.values for part in columns]), torch.cat([part.lengths for part in columns]))
     return torch.cat(list(columns))

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the file, line or key, and the remedy."""
+    """A mistake that the user can fix. The message names the file, line or key, and the remedy."""
 
 
 class ConfigError(UserError):
-    """A setting is unknown, malformed or at odds with another."""
+    """A setting is unknown, malformed or in conflict with another."""
 
 
 class DataError(UserError):
@@ -18,7 +18,7 @@ class DataError(UserError):
 
 
 class BadRow(DataError):
-    """One record is malformed; the rest of its file may be sound, so `skip_bad_rows` can pass over it."""
+    """One record is malformed; the rest of its file may be valid, so `skip_bad_rows` can skip it."""
 
 
 class RunError(Exception):
@@ -26,7 +26,7 @@ class RunError(Exception):
 
 
 class Interrupted(BaseException):
-    """The run stopped after Ctrl-C or SIGTERM: `in_order` between two steps, or else wherever it was."""
+    """Ctrl-C or SIGTERM stopped the run. `in_order` is true if it stopped cleanly, between two steps."""
 
     def __init__(self, signum: int, in_order: bool = False) -> None:
         super().__init__(signum)
@@ -37,7 +37,7 @@ class Interrupted(BaseException):
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A sentence that offers the nearest valid word, or when none is near says `otherwise`, or lists them all."""
+    """A "Did you mean" hint. With no close match, `otherwise`, or else a list of the valid words."""
     words = sorted(known)
     if near := difflib.get_close_matches(word, words, n=1):
         return f"Did you mean {near[0]!r}?"

@@ -1,4 +1,4 @@
-"""The optional libraries."""
+"""Checks that optional dependencies are installed."""
 
 import importlib.util
 

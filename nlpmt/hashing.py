@@ -39,7 +39,7 @@ def file_digest(path: Path) -> str:
 
 
 def file_checksum(path: Path) -> str:
-    """Size and CRC-32: enough to notice damage, and quick enough for gigabytes."""
+    """A file's size and CRC-32: enough to detect corruption, and fast enough for gigabytes."""
     crc = 0
     with path.open("rb") as stream:
         while block := stream.read(1 << 20):

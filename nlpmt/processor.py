@@ -1,4 +1,4 @@
-"""What the system says of the processor."""
+"""Reads the CPU's name and description."""
 
 import platform
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def cpuinfo() -> str:
-    """Linux's description; elsewhere, nothing."""
+    """The text of /proc/cpuinfo; empty outside Linux."""
     path = Path("/proc/cpuinfo")
     return path.read_text(encoding="utf-8") if path.exists() else ""
 

@@ -1,4 +1,4 @@
-"""Writes that a crash or a full disk cannot leave half done."""
+"""Atomic writes, which a crash or a full disk cannot leave half done, and other file helpers."""
 
 import json
 import os
@@ -15,9 +15,9 @@ PARTIAL = ".partial"
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, which becomes `path` once the block has ended well.
+    """Yield a temporary path for a file or folder, which is synced and renamed to `path` if the block succeeds.
 
-    The caller holds a lock, so whatever lies at the scratch path was left by a process that died.
+    The caller holds a lock, so anything already at the temporary path was left by a process that died.
     """
     scratch = path.with_name(f".{path.name}{PARTIAL}")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:
-    """Read one of our own numbered files. Raises ValueError if it is damaged."""
+    """Read a JSON file that has a `format` number. Raises ValueError if it is damaged."""
     value = json.loads(path.read_text(encoding="utf-8"))
     if not isinstance(value, dict) or not isinstance(value.get("format"), int):
         raise ValueError(f"{path.name} has no format number")
@@ -62,7 +62,7 @@ def read_tail(path: Path, size: int = 1 << 16) -> str:
 
 
 def inert(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
+    """Escape text so that a spreadsheet will not run it as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 

@@ -1,1 +1,1 @@
-"""Faster ways to compute what plain torch computes. Each is tested against the plain way."""
+"""Faster replacements for plain torch operations. Each is tested against the operation that it replaces."""

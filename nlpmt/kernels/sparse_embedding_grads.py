@@ -1,4 +1,7 @@
-"""A step reads a few hundred rows of the word embeddings, which may be half of all the weights."""
+"""Keeps the gradients of large embedding tables sparse until the optimizer's step.
+
+A step reads a few hundred rows of the word embeddings, which may be half of all the weights.
+"""
 
 import mmap
 from collections.abc import Container, Iterator
@@ -7,23 +10,23 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-LARGE = 1000  # rows
+MIN_ROWS = 1000
 
 
-class Tables:
-    """Keeps the gradients of large embeddings sparse until the optimizer reads them. The update is the dense one."""
+class SparseEmbeddingGrads:
+    """The weights end up as they would with dense gradients."""
 
     def __init__(self, model: nn.Module | None) -> None:
         modules = model.modules() if model else ()
-        self._tables = [m for m in modules if type(m) is nn.Embedding and m.num_embeddings >= LARGE and not m.sparse]
+        self._tables = [m for m in modules if type(m) is nn.Embedding and m.num_embeddings >= MIN_ROWS and not m.sparse]
         self._zeros: dict[nn.Module, Tensor] = {}
 
     @contextmanager
-    def sparse(self, but: Container[Tensor] = ()) -> Iterator[None]:
-        """For the forward and backward passes. A table that is also used whole, as by a tied head, comes out dense."""
+    def sparse(self, exclude: Container[Tensor] = ()) -> Iterator[None]:
+        """Wraps the forward and backward passes. A table that is tied to a head still gets a dense gradient."""
         try:
             for table in self._tables:
-                table.sparse = table.weight not in but
+                table.sparse = table.weight not in exclude
             yield
         finally:
             for table in self._tables:
@@ -33,7 +36,7 @@ class Tables:
 
     @contextmanager
     def dense(self) -> Iterator[None]:
-        """For the optimizer. One buffer serves every step, and only the rows that were written are cleared."""
+        """Wraps the optimizer's step. The dense buffer is reused, and only the rows that were written are zeroed."""
         written = [(table, gradient.indices()[0], gradient.values()) for table, gradient in self._sparse_gradients()]
         for table, rows, values in written:
             if table not in self._zeros:
@@ -52,6 +55,6 @@ class Tables:
 
 
 def _lazy_zeros(like: Tensor) -> Tensor:
-    """Fresh pages from the system, which take no memory until a row is written."""
+    """Zeros in an anonymous memory map, whose pages take no memory until they are written."""
     pages = mmap.mmap(-1, like.nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     return torch.frombuffer(pages, dtype=like.dtype).view_as(like)

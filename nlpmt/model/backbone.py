@@ -1,4 +1,4 @@
-"""A pretrained model as the hub or a folder holds it: its config, its tokenizer and, on request, its weights."""
+"""Loads a pretrained model's config, tokenizer and, on request, weights from the Hugging Face hub or a folder."""
 
 import copy
 import logging
@@ -15,13 +15,13 @@ from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
 from nlpmt.model.randomness import seeded
 
-# Their positions are numbered from just after the padding id.
+# These models' position ids start at pad_token_id + 1.
 _POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "mpnet")
 _UNLIMITED = 1 << 20
 
 
 class Backbone:
-    """What heads and tokenisation need to know of the encoder. Making one loads no weights."""
+    """What heads and tokenisation need to know of the encoder. Constructing it loads no weights."""
 
     def __init__(self, options: EncoderOptions) -> None:
         import transformers
@@ -68,7 +68,7 @@ class Backbone:
 
     @property
     def width(self) -> int:
-        """The size of the vectors that heads read."""
+        """The hidden size of the vectors that heads read."""
         hidden = self.config.hidden_size
         embedding = getattr(self.config, "embedding_size", hidden)
         return {"only": embedding, "cat": hidden + embedding}.get(self.options.transformers_output_mode, hidden)
@@ -86,17 +86,17 @@ class Backbone:
 
     @property
     def pool_type(self) -> str:
-        """The token that stands for a sequence: the class token, or the last one where there is none in front."""
-        opens_with_class_token = self.tokenizer("a")["input_ids"][0] == self.tokenizer.cls_token_id
-        return "first" if opens_with_class_token else "final"
+        """The default pooling: `first` if sequences start with a CLS token, and otherwise `final`."""
+        starts_with_cls = self.tokenizer("a")["input_ids"][0] == self.tokenizer.cls_token_id
+        return "first" if starts_with_cls else "final"
 
     @cached_property
     def vocabulary_digest(self) -> str:
-        """Tells one vocabulary from another."""
+        """A hash of the vocabulary."""
         return digest(self.tokenizer.get_vocab())[:16]
 
     def load(self, auto_class: str = "AutoModel") -> tuple[Any, set[str]]:
-        """A fresh stock model in fp32, and the names of its tensors that were not pretrained."""
+        """A new transformers model in fp32, and the names of its tensors that the pretrained weights lack."""
         import transformers
 
         with self._loading(), seeded(0):
@@ -109,60 +109,55 @@ class Backbone:
                 output_loading_info=True,
             )
         for parameter in model.parameters():
-            parameter.data = parameter.data.clone()  # off the memory map, whose alignment would change the rounding
+            parameter.data = parameter.data.clone()  # a memory map's alignment would change the rounding
         return model, set(report["missing_keys"])
 
     def save_description(self, folder: Path) -> None:
-        """Write the config and the tokenizer: with a checkpoint, all that it takes to build the model again."""
+        """Write the config and the tokenizer. These and a checkpoint are enough to rebuild the model."""
         self.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 
     def save_weights(self, folder: Path) -> None:
         """Write the pretrained weights, as transformers does."""
-        model, untrained = self.load()
+        model, missing = self.load()
         with self._loading():
-            model.save_pretrained(
-                folder, state_dict={k: v for k, v in model.state_dict().items() if k not in untrained}
-            )
+            model.save_pretrained(folder, state_dict={k: v for k, v in model.state_dict().items() if k not in missing})
 
     def pretrained_part(self, auto_class: str, name: str) -> Any:
-        """A copy of one child of a stock model, such as its pooler; None if its weights were not pretrained."""
+        """A copy of a transformers model's submodule, such as its pooler; None if it has no pretrained weights."""
         if (auto_class, name) not in self._parts:
-            model, untrained = self.load(auto_class)
-            pretrained = not any(key.startswith(f"{name}.") for key in untrained)
+            model, missing = self.load(auto_class)
+            pretrained = not any(key.startswith(f"{name}.") for key in missing)
             self._parts[auto_class, name] = getattr(model, name) if pretrained else None
         return copy.deepcopy(self._parts[auto_class, name])
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
-        """Turn the failures of transformers into one message."""
+        """Turn any failure of transformers into a ConfigError."""
         try:
             with quiet_transformers():
                 yield
         except (ConfigError, MemoryError):
             raise
         except Exception as error:
-            raise self._cannot_load(" ".join(str(error).split())[:400]) from error
-
-    def _cannot_load(self, reason: str) -> ConfigError:
-        return ConfigError(
-            f"input_module: cannot load {self.name!r} (revision {self.options.revision}). "
-            f"Give a Hugging Face model name or a local folder. The loader said: {reason}"
-        )
+            raise ConfigError(
+                f"input_module: cannot load {self.name!r} (revision {self.options.revision}). Give a Hugging Face "
+                f"model name or a local folder. The loader said: {' '.join(str(error).split())[:400]}"
+            ) from error
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Without its progress bars, and its advice about unused heads."""
-    from transformers.utils import logging as advice
+    """Silence the progress bars of transformers, and its warnings about unused weights."""
+    from transformers.utils import logging as hf_logging
 
-    level, bars = advice.get_verbosity(), advice.is_progress_bar_enabled()
-    advice.set_verbosity_error()
-    advice.disable_progress_bar()
+    level, bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
+    hf_logging.set_verbosity_error()
+    hf_logging.disable_progress_bar()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         yield
     finally:
-        advice.set_verbosity(level)
+        hf_logging.set_verbosity(level)
         if bars:
-            advice.enable_progress_bar()
+            hf_logging.enable_progress_bar()

@@ -1,4 +1,4 @@
-"""What a head reads. It looks the same whether the encoder ran packed or padded."""
+"""The encoder's output as a head receives it, which is the same for packed and padded batches."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from nlpmt.model.layout import Layout
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """One vector for each token of a shard: `tokens` is `[tokens, width]`, sequence after sequence."""
+    """The hidden state of each token of a shard: `tokens` is `[tokens, width]`, sequence after sequence."""
 
     _vectors: Tensor
     layout: Layout
@@ -19,7 +19,7 @@ class Encoded:
     @property
     def tokens(self) -> Tensor:
         """`[tokens, width]`."""
-        if self.layout.firsts_only:
+        if self.layout.cls_only:
             raise RuntimeError("The head promised in reads_only_first_tokens to read no other token.")
         return self._vectors
 
@@ -31,7 +31,7 @@ class Encoded:
         """`[sequences, width]`: the `first` or `final` token of each sequence, or the `mean` or `max` of all."""
         layout = self.layout
         if how == "first":
-            return self._vectors if layout.firsts_only else self.tokens.index_select(0, layout.tensor(layout.starts))
+            return self._vectors if layout.cls_only else self.tokens.index_select(0, layout.tensor(layout.starts))
         if how == "final":
             return self.tokens.index_select(0, layout.tensor(layout.starts + layout.lengths - 1))
         if how == "mean":
@@ -42,13 +42,13 @@ class Encoded:
 
     def padded(self, fill: float = 0) -> tuple[Tensor, Tensor]:
         """`[sequences, longest, width]`, and a mask that is true at real tokens."""
-        return self.layout.pad(self.tokens, fill), self.layout.real
+        return self.layout.pad(self.tokens, fill), self.layout.mask
 
     def at(self, places: Ragged) -> Tensor:
-        """The vectors at given tokens. Each example's places count through its sequences, end to end."""
+        """The vectors of chosen tokens. `places` holds each example's token indices into its concatenated sequences."""
         firsts = self.layout.starts[self.layout.first_sequences].repeat(places.lengths.numpy())
         return self.tokens.index_select(0, places.values + self.layout.tensor(firsts))
 
     def by_example(self, per_sequence: Tensor) -> Ragged:
-        """Group values that have one row per sequence."""
+        """Group a tensor that has one row per sequence by example."""
         return Ragged(per_sequence, torch.from_numpy(self.layout.sequences_per_example))

@@ -1,4 +1,4 @@
-"""The shared encoder: a stock transformers model, run packed wherever that is shown to give its own output."""
+"""The shared encoder: an unmodified transformers model, run packed if a probe batch shows that its output is equal."""
 
 import copy
 import functools
@@ -19,29 +19,29 @@ from nlpmt.model.backbone import Backbone
 from nlpmt.model.layout import Layout
 from nlpmt.model.randomness import Dropout, DropoutKeys, current_keys, generator_state, key_dropout, seeded, using_keys
 
-PROBE_TOLERANCE = 1e-3  # of the output's spread; a leak between sequences is hundreds of times that
+PROBE_TOLERANCE = 1e-3  # in standard deviations of the output; attention across sequences gives hundreds of times more
 
 
 class Encoder(nn.Module):
     """Token ids in; `[tokens, width]` out, once for each layer that heads read."""
 
     def __init__(self, backbone: Backbone, longest: int, seed: int = 0, precision: str = "fp32") -> None:
-        """`longest` is the most tokens that a sequence of this run may have, and `seed` starts any adapters."""
+        """`longest` is the most tokens that a sequence of this run may have, and `seed` initialises LoRA adapters."""
         super().__init__()
         self.options = backbone.options
-        self.model = _stock_encoder(backbone)
+        self.model = _pretrained_encoder(backbone)
         self.checksum = _checksum(self.model)
         self.first_position, self.top_layer = backbone.first_position, backbone.top_layer
         self.pad_id = backbone.tokenizer.pad_token_id or 0
-        self.takes_types = "token_type_ids" in backbone.tokenizer.model_input_names and (
+        self.takes_token_types = "token_type_ids" in backbone.tokenizer.model_input_names and (
             "token_type_ids" in inspect.signature(self.model.forward).parameters
         )
-        self.packed = self.hooked = False
+        self.packed = False
         self.notes: list[str] = []
 
         layers = _layers(self.model)
         if len(layers) == backbone.config.num_hidden_layers:
-            del layers[self.top_layer + 1 :]  # one more than is read, so that no final norm falls on that one
+            del layers[self.top_layer + 1 :]  # keep one extra, so that a final LayerNorm does not touch the top layer
         if self.options.lora:
             lora.add_adapters(self.model, layers, self.options.lora, seed)
         key_dropout(self.model, "encoder")
@@ -50,12 +50,12 @@ class Encoder(nn.Module):
         self.eval()
         probe = _probe_batch(backbone, longest)
         self._choose_layout(probe, backbone.name)
-        self.shortens = self._shorten(layers, probe)
-        self.draws_unkeyed = self._draws_unkeyed(probe)
+        self.shortens = self._enable_cls_only(layers, probe)
+        self.draws_unkeyed = self._uses_global_rng(probe)
         for name, weight in self.named_parameters():
             weight.requires_grad_(not backbone.frozen and self.stores(name))
         if self.options.compile:
-            _compile(layers[:-1] if self.shortens else layers)  # the short layer works from the batch's own lengths
+            _compile(layers[:-1] if self.shortens else layers)  # the CLS-only layer depends on each batch's lengths
         if self.options.gradient_checkpointing:
             _wrap_forward(layers, _checkpointed)
 
@@ -63,7 +63,7 @@ class Encoder(nn.Module):
         mode = self.options.transformers_output_mode
         if mode == "only":
             return [self._embedded(batch)]
-        layers = self._layers_of(batch, layout)
+        layers = self._hidden_states(batch, layout)
         if mode == "cat":
             return [torch.cat([layers[-1], self._embedded(batch)], dim=-1)]
         return layers
@@ -73,21 +73,21 @@ class Encoder(nn.Module):
         return not self.options.lora or lora.is_adapter(tensor_name)
 
     def merged(self) -> Any:
-        """The transformers model, with no adapter left apart."""
+        """The transformers model, with any LoRA adapters merged into its weights."""
         return lora.merged(self.model) if self.options.lora else self.model
 
     def _embedded(self, batch: Batch) -> Tensor:
         return self.model.get_input_embeddings()(batch["input_ids"].values)
 
-    def _layers_of(self, batch: Batch, layout: Layout) -> list[Tensor]:
+    def _hidden_states(self, batch: Batch, layout: Layout) -> list[Tensor]:
         ids, types = batch["input_ids"].values, batch["token_type_ids"].values
         if layout.packed:
             positions = layout.tensor(layout.positions + self.first_position)
             inputs = {"input_ids": ids[None], "token_type_ids": types[None], "position_ids": positions[None]}
         else:
             inputs = {"input_ids": layout.pad(ids, self.pad_id), "token_type_ids": layout.pad(types)}
-            inputs["attention_mask"] = layout.real.long()
-        if not self.takes_types:
+            inputs["attention_mask"] = layout.mask.long()
+        if not self.takes_token_types:
             del inputs["token_type_ids"]
         mixed = self.options.transformers_output_mode == "mix"
         if mixed or self.top_layer < self.model.config.num_hidden_layers:
@@ -96,13 +96,13 @@ class Encoder(nn.Module):
             states = [self.model(**inputs).last_hidden_state]
         return [state.squeeze(0) if layout.packed else layout.unpad(state) for state in states[0 if mixed else -1 :]]
 
-    def _probe(self, batch: Batch, packed: bool, firsts_only: bool = False) -> Tensor:
-        layout = Layout(batch["sequence_lengths"], torch.device("cpu"), packed, firsts_only)
+    def _probe(self, batch: Batch, packed: bool, cls_only: bool = False) -> Tensor:
+        layout = Layout(batch["sequence_lengths"], torch.device("cpu"), packed, cls_only)
         with torch.no_grad(), using_keys(DropoutKeys(0, batch["position"], layout)):
-            return self._layers_of(batch, layout)[-1]
+            return self._hidden_states(batch, layout)[-1]
 
     def _choose_layout(self, probe: Batch, name: str) -> None:
-        """Take the first way of running that gives what the stock model gives for each sequence alone."""
+        """Try packed, padded, then padded with eager attention. Keep the first that matches each sequence run alone."""
         from transformers import AttentionInterface
 
         AttentionInterface.register(attention.NAME, _attend)
@@ -111,9 +111,9 @@ class Encoder(nn.Module):
             expected = torch.cat([self._probe(example, packed=False) for example in alone])
         except Exception as error:
             raise ConfigError(f"input_module: {name} cannot encode text: {type(error).__name__}: {error}") from error
-        ways = [(True, True)] * (self.options.packing != "off") + [(False, True), (False, False)]
-        for self.packed, self.hooked in ways:
-            self.model.config._attn_implementation = attention.NAME if self.hooked else "eager"
+        ways = [(True, attention.NAME)] * (self.options.packing != "off") + [(False, attention.NAME), (False, "eager")]
+        for self.packed, implementation in ways:
+            self.model.config._attn_implementation = implementation
             try:
                 gap = float((self._probe(probe, self.packed) - expected).abs().max() / expected.std())
                 if gap <= PROBE_TOLERANCE:
@@ -125,23 +125,23 @@ class Encoder(nn.Module):
                 self.notes.append(f"{name} runs padded, because it cannot run packed ({problem}).")
         raise ConfigError(f"input_module: padding changes what {name} computes ({problem}). Choose another model.")
 
-    def _shorten(self, layers: nn.ModuleList, probe: Batch) -> bool:
-        """Teach the last layer to compute first tokens alone. Returns whether that gives the whole layer's output."""
+    def _enable_cls_only(self, layers: nn.ModuleList, probe: Batch) -> bool:
+        """Give the last layer its CLS-only forward pass. Returns whether that matches the full layer's output."""
         config = self.model.config
         reads_top = self.options.transformers_output_mode in ("none", "top") and self.top_layer == len(layers)
         if not (self.packed and reads_top and config.model_type in last_layer.SHORTCUTS):
             return False
-        _wrap_forward([layers[-1]], last_layer.shortened(config.model_type))
+        _wrap_forward([layers[-1]], last_layer.with_cls_only_path(config.model_type))
         lengths = probe["input_ids"].lengths
         expected = self._probe(probe, packed=True)[lengths.cumsum(0) - lengths]
         try:
-            found = self._probe(probe, packed=True, firsts_only=True)
+            found = self._probe(probe, packed=True, cls_only=True)
             return bool((found - expected).abs().max() / expected.std() <= PROBE_TOLERANCE)
-        except (AttributeError, TypeError, RuntimeError):  # another version of transformers names its parts otherwise
+        except (AttributeError, TypeError, RuntimeError):  # this version of transformers has other submodule names
             return False
 
-    def _draws_unkeyed(self, probe: Batch) -> bool:
-        """Whether training draws from torch's own generator, where no example key reaches."""
+    def _uses_global_rng(self, probe: Batch) -> bool:
+        """Whether a training forward pass uses torch's global RNG, which is not keyed by example."""
         with seeded(0):
             before = generator_state(torch.device("cpu"))
             self.train()._probe(probe, self.packed)
@@ -158,11 +158,11 @@ def check_adapters(backbone: Backbone) -> None:
         lora.targets(_layers(model.get_encoder() if model.config.is_encoder_decoder else model), backbone.options.lora)
 
 
-def _stock_encoder(backbone: Backbone) -> Any:
-    model, untrained = backbone.load()
+def _pretrained_encoder(backbone: Backbone) -> Any:
+    model, not_loaded = backbone.load()
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
-    if missing := sorted(name for name in untrained if "pooler" not in name):
+    if missing := sorted(name for name in not_loaded if "pooler" not in name):
         raise ConfigError(f"input_module: the weights of {backbone.name} lack {missing[0]} ({len(missing)} in all).")
     if getattr(model, "pooler", None) is not None:
         model.pooler = None  # a head that uses it has its own copy
@@ -171,7 +171,7 @@ def _stock_encoder(backbone: Backbone) -> Any:
 
 
 def _checksum(model: nn.Module) -> str:
-    """Stored runs hold it, so it must not follow the order in which a version of transformers makes its modules."""
+    """A CRC-32 of the parameters. Runs store it, so they are sorted: module order varies with transformers' version."""
     crc = 0
     for _, parameter in sorted(model.named_parameters()):
         crc = zlib.crc32(parameter.detach().contiguous().numpy().data, crc)
@@ -200,13 +200,13 @@ def _probe_batch(backbone: Backbone, longest: int) -> Batch:
 
 
 def _attend(*arguments: Any, **options: Any) -> tuple[Tensor, None]:
-    """Attention works from each batch's own lengths, so it stays outside compiled graphs."""
+    """Attention depends on each batch's lengths, so it stays outside compiled graphs."""
     attend = torch.compiler.disable(attention.attend) if torch.compiler.is_compiling() else attention.attend
     return attend(*arguments, **options)
 
 
 def _wrap_forward(modules: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """Wrap `forward` in a subclass. Tensor names stay as they are, and a replica runs with its own weights."""
+    """Wrap `forward` in a subclass. State dict keys stay the same, and a DataParallel replica uses its own weights."""
     classes: set[Any] = set(map(type, modules))
     subclasses = {cls: type(cls.__name__, (cls,), {"forward": wrap(cls.forward)}) for cls in classes}
     for module in modules:
@@ -220,11 +220,11 @@ def _compile(layers: nn.ModuleList) -> None:
 
 def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
     def run(layer: nn.Module, *arguments: Any, **options: Any) -> Any:
-        dropout_keys = current_keys()
-        if dropout_keys is None or not (layer.training and torch.is_grad_enabled()):
+        keys = current_keys()
+        if keys is None or not (layer.training and torch.is_grad_enabled()):
             return forward(layer, *arguments, **options)
-        # The backward pass reruns the layer later, perhaps on another thread, from the keys as they stand now.
-        saved, first = dropout_keys.fork(), [dropout_keys]
+        # The backward pass recomputes the layer, perhaps on another thread, and must draw the same dropout masks.
+        saved, first = keys.fork(), [keys]
 
         def with_keys(*inputs: Any) -> Any:
             with using_keys(first.pop() if first else saved.fork()):

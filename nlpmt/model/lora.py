@@ -1,4 +1,4 @@
-"""Low-rank adapters on the encoder's linear layers, through peft."""
+"""Adds LoRA adapters to the encoder's linear layers, through peft."""
 
 import copy
 from typing import Any
@@ -13,12 +13,14 @@ from nlpmt.model.randomness import seeded
 
 
 def targets(layers: nn.ModuleList, options: LoraOptions) -> list[nn.Module]:
-    """The linear parts that get an adapter."""
+    """The linear layers that get an adapter."""
     from transformers.pytorch_utils import Conv1D
 
     extras.require("lora", "peft")
     linear = {name: part for name, part in layers.named_modules() if isinstance(part, nn.Linear | Conv1D)}
-    return [linear[name] for name in [n for target in options.targets for n in _named(target, list(linear))] or linear]
+    return [
+        linear[name] for name in [n for target in options.targets for n in _matching(target, list(linear))] or linear
+    ]
 
 
 def add_adapters(model: nn.Module, layers: nn.ModuleList, options: LoraOptions, seed: int) -> None:
@@ -36,7 +38,7 @@ def add_adapters(model: nn.Module, layers: nn.ModuleList, options: LoraOptions, 
         peft.inject_adapter_in_model(settings, model)
 
 
-def _named(target: str, names: list[str]) -> list[str]:
+def _matching(target: str, names: list[str]) -> list[str]:
     if found := [name for name in names if f".{name}".endswith(f".{target}")]:
         return found
     known = {name.rpartition(".")[2] for name in names}
@@ -47,13 +49,13 @@ def is_adapter(tensor_name: str) -> bool:
     return ".lora_" in tensor_name
 
 
-def whole_weight(layer: Any) -> Tensor:
-    """A linear layer's matrix, with its adapter if it has one."""
+def merged_weight(layer: Any) -> Tensor:
+    """A linear layer's weight, plus its LoRA delta if it has one."""
     return layer.weight if isinstance(layer, nn.Linear) else layer.weight + layer.get_delta_weight("default")
 
 
 def merged(model: nn.Module) -> Any:
-    """A copy in which each adapter has been added to the weights that it adapts."""
+    """A copy of the model with the adapters merged into the base weights."""
     from peft.tuners.lora import LoraLayer
 
     model = copy.deepcopy(model)

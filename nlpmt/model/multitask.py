@@ -1,4 +1,4 @@
-"""One encoder under several heads."""
+"""The multi-task model: a shared encoder, and a head for each task."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -22,15 +22,15 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 @dataclass(frozen=True)
 class ForwardSpec:
-    """What one forward pass is for."""
+    """Which head a forward pass runs, its dropout seed, and whether the encoder gets gradients."""
 
     head: str
-    key: int = 0  # of every random draw: the seed, phase and step in training, and a constant in evaluation
+    key: int = 0  # a hash of the seed, phase and step in training, and a constant in evaluation
     train_encoder: bool = True
 
 
 class LayerMix(nn.Module):
-    """A learnt, scaled average of the encoder's layers."""
+    """ELMo's scalar mix: a learnt, scaled average of the encoder's layers."""
 
     def __init__(self, layers: int) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class LayerMix(nn.Module):
 
 
 class Branch(nn.Module):
-    """All the weights of one task."""
+    """One task's own modules: its head, and its layer mix if it has one."""
 
     def __init__(self, head: Head, mix: LayerMix | None) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Branch(nn.Module):
 
 
 class MultiTaskModel(nn.Module):
-    """Tensors in and tensors out, with no side effects, so that any number of replicas can run it at once."""
+    """`forward` has no side effects, so that any number of replicas can run it at once."""
 
     def __init__(self, encoder: Encoder, heads: Mapping[str, Callable[[], Head]], seed: int, precision: str) -> None:
         super().__init__()
@@ -66,14 +66,14 @@ class MultiTaskModel(nn.Module):
                 head = build()
             head.tie(encoder.model.get_input_embeddings())
             key_dropout(head, "head")
-            self.heads[_slot(name)] = Branch(head, LayerMix(encoder.top_layer + 1) if mixed else None)
+            self.heads[_module_key(name)] = Branch(head, LayerMix(encoder.top_layer + 1) if mixed else None)
 
     def forward(self, batch: Batch, spec: ForwardSpec) -> HeadOutput:
         branch, device = self.branch(spec.head), batch["input_ids"].values.device
         if size(batch) == 0:
-            return self._differentiable(HeadOutput(0.0, 0.0, {}), spec, device)
-        firsts_only = self.encoder.shortens and branch.head.reads_only_first_tokens()
-        layout = Layout(batch["sequence_lengths"], device, self.encoder.packed, firsts_only)
+            return self._with_gradient(HeadOutput(0.0, 0.0, {}), spec, device)
+        cls_only = self.encoder.shortens and branch.head.reads_only_first_tokens()
+        layout = Layout(batch["sequence_lengths"], device, self.encoder.packed, cls_only)
         dropout_keys = DropoutKeys(spec.key, batch["position"], layout, keyed=self.encoder.options.split_invariant)
         # Entered here, inside the replica, since DataParallel does not pass the dtype on to its threads.
         autocast = torch.autocast(device.type, _DTYPES[self.precision]) if self.precision in _DTYPES else nullcontext()
@@ -82,9 +82,9 @@ class MultiTaskModel(nn.Module):
             with torch.set_grad_enabled(torch.is_grad_enabled() and spec.train_encoder):
                 layers = self.encoder(batch, layout)
             result = _checked(branch(layers, layout, batch), spec.head, size(batch))
-        return self._differentiable(result, spec, device)
+        return self._with_gradient(result, spec, device)
 
-    def _differentiable(self, result: HeadOutput, spec: ForwardSpec, device: torch.device) -> HeadOutput:
+    def _with_gradient(self, result: HeadOutput, spec: ForwardSpec, device: torch.device) -> HeadOutput:
         """A shard with nothing to learn from still joins the backward pass, with a gradient of zero."""
         loss = result.loss_sum
         if not torch.is_grad_enabled() or (isinstance(loss, Tensor) and loss.requires_grad):
@@ -98,39 +98,38 @@ class MultiTaskModel(nn.Module):
         return result._replace(loss_sum=anchor * 0.0 + loss)
 
     def branch(self, head: str) -> Branch:
-        branch = self.heads[_slot(head)]
+        branch = self.heads[_module_key(head)]
         assert isinstance(branch, Branch)
         return branch
 
     def trainable_parameters(self, spec: ForwardSpec) -> list[nn.Parameter]:
-        """The parameters that an update for this pass may change."""
+        """The parameters that this forward pass trains."""
         shared = dict.fromkeys(self.encoder.parameters())
         own = [parameter for parameter in self.branch(spec.head).parameters() if parameter not in shared]
         return [parameter for parameter in (*(shared if spec.train_encoder else ()), *own) if parameter.requires_grad]
 
     def weights(self) -> dict[str, Tensor]:
-        """Every tensor that a checkpoint holds, once, under a name that no strategy's wrapper has touched."""
-        return {
-            name: t for name, t in self._tensors().items() if name.startswith("heads.") or self.encoder.stores(name)
-        }
+        """The state dict that a checkpoint holds: tied tensors once, and no prefix from a strategy's wrapper."""
+        tensors = self._unique_tensors().items()
+        return {name: tensor for name, tensor in tensors if name.startswith("heads.") or self.encoder.stores(name)}
 
     def sha256(self) -> str:
-        """Of every tensor, in the order of the names: a line with its name, type and shape, and then its bytes."""
+        """A hash of all tensors, sorted by name: for each, a line with its name, dtype and shape, then its bytes."""
         hasher = hashlib.sha256()
-        for name, tensor in sorted(self._tensors().items()):
+        for name, tensor in sorted(self._unique_tensors().items()):
             hasher.update(f"{name} {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}\n".encode())
             hasher.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return hasher.hexdigest()
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def _unique_tensors(self) -> dict[str, Tensor]:
         first_names: dict[Tensor, str] = {}
         for name, tensor in self.state_dict(keep_vars=True).items():
             first_names.setdefault(tensor, name)
         return {name: tensor.detach() for tensor, name in first_names.items()}
 
     def load_weights(self, saved: Mapping[str, Tensor], heads: Iterable[str], source: object) -> None:
-        """Take the encoder and the named heads from `saved`, whole or not at all."""
-        prefixes = ("encoder.", *(f"heads.{_slot(name)}." for name in heads))
+        """Load the encoder and the named heads from a state dict. On any mismatch, raise before loading anything."""
+        prefixes = ("encoder.", *(f"heads.{_module_key(name)}." for name in heads))
         wanted = {name: tensor for name, tensor in self.weights().items() if name.startswith(prefixes)}
         advice = "Use the input_module and head settings that it was trained with."
         for name, tensor in wanted.items():
@@ -139,17 +138,17 @@ class MultiTaskModel(nn.Module):
             if saved[name].shape != tensor.shape:
                 shapes = f"{list(saved[name].shape)}, and this model needs {list(tensor.shape)}"
                 raise UserError(f"In the checkpoint {source}, {name} has the shape {shapes}. {advice}")
-        spare = [name for name in saved if name.startswith(prefixes) and name not in wanted]
+        extra = [name for name in saved if name.startswith(prefixes) and name not in wanted]
         if self.encoder.options.transformers_max_layer is not None:  # the layers above it have been removed
-            spare = [name for name in spare if not name.startswith("encoder.")]
-        if spare:
-            raise UserError(f"The checkpoint {source} holds {spare[0]}, for which this model has no place. {advice}")
+            extra = [name for name in extra if not name.startswith("encoder.")]
+        if extra:
+            raise UserError(f"The checkpoint {source} holds {extra[0]}, for which this model has no place. {advice}")
         for name, tensor in wanted.items():
             tensor.copy_(saved[name])
 
 
-def _slot(head: str) -> str:
-    """A key that cannot clash with a module's attributes, as a task called `train` would."""
+def _module_key(head: str) -> str:
+    """The ModuleDict key. Its prefix stops a task called `train` from clashing with a module's attribute."""
     return f"task:{head}"
 
 

@@ -1,7 +1,7 @@
-"""Example-keyed randomness.
+"""Counter-based RNG for dropout and masking, so that an example gets the same masks however its batch is split.
 
-A draw is a hash of a row key and a column key. The row key stands for the seed, the step, the example, its sequence
-and the position in it; the column key for the place in the model and the feature. Neither knows of shards or padding.
+Each random number is a hash of two keys. The row key covers the seed, step, example, sequence and token position. The
+column key covers the feature and the `place`, which is the module's name. Neither depends on shards or padding.
 """
 
 import copy
@@ -19,35 +19,35 @@ from nlpmt.batch import positions_within
 from nlpmt.hashing import child_keys, stable_key, to_unit
 from nlpmt.model.layout import Layout
 
-_LEVELS = 1 << 16  # a draw has 16 bits, so one 64-bit hash gives four
+_LEVELS = 1 << 16  # each random number has 16 bits, so one 64-bit hash gives four
 _MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 class DropoutKeys:
-    """The keys of one forward pass over one shard."""
+    """The RNG keys of one forward pass over one shard."""
 
     def __init__(self, key: int, example_positions: Tensor, layout: Layout, keyed: bool = True) -> None:
         self.layout = layout
-        self.keyed = keyed  # false hands dropout back to torch
+        self.keyed = keyed  # if false, dropout uses torch's global RNG
         self._examples = child_keys(key, example_positions.numpy())
-        self._sequences = self._within(self._examples, layout.sequences_per_example)
+        self._sequences = self._children(self._examples, layout.sequences_per_example)
         self._calls: Counter[str] = Counter()
         self._rows: dict[object, Tensor | None] = {}
 
     def fork(self) -> "DropoutKeys":
-        """A copy that will draw what this one would draw next."""
-        twin = copy.copy(self)
-        twin._calls = self._calls.copy()
-        return twin
+        """A copy that will produce the same random numbers from here on."""
+        clone = copy.copy(self)
+        clone._calls = self._calls.copy()
+        return clone
 
     def next_place(self, name: str) -> str:
-        """A module that runs several times in a pass, as ALBERT's do, is at a new place each time."""
+        """The name with a call count, so that a module that runs several times, as in ALBERT, gets new masks."""
         self._calls[name] += 1
         return f"{name}#{self._calls[name]}"
 
     def uniform(self, name: str) -> Tensor:
         """One float64 in [0, 1) for each token."""
-        keys = child_keys(self._within(self._sequences, self.layout.lengths), stable_key(self.next_place(name)))
+        keys = child_keys(self._children(self._sequences, self.layout.lengths), stable_key(self.next_place(name)))
         return self.layout.tensor(to_unit(keys))
 
     def rows(self, shape: Sequence[int], lengths: Tensor | None = None) -> Tensor | None:
@@ -56,7 +56,7 @@ class DropoutKeys:
         With `lengths`, the first dimension holds that many rows of each example.
         """
         if lengths is not None:
-            return self._spread(self._within(self._examples, lengths.numpy()), shape)
+            return self._expand(self._children(self._examples, lengths.numpy()), shape)
         shape = tuple(shape)
         if shape not in self._rows:
             self._rows[shape] = self._rows_for(shape)
@@ -66,45 +66,45 @@ class DropoutKeys:
         """Keys for `[sequences, heads, queries]` of one of the layout's groups."""
         name = ("attention", group, heads)
         if (known := self._rows.get(name)) is None:
-            known = self._rows[name] = self._spread(self._sequences[self.layout.groups[group]], (-1, heads, length))
+            known = self._rows[name] = self._expand(self._sequences[self.layout.groups[group]], (-1, heads, length))
         return known
 
     def _rows_for(self, shape: tuple[int, ...]) -> Tensor | None:
-        # Where two readings of a shape coincide, so do their keys: an example's row is that of its first sequence,
-        # and a sequence's that of its first token.
+        # A shape is ambiguous if each example has one sequence, or each sequence one token. Both readings then give
+        # the same keys: an example has the key of its first sequence, and a sequence that of its first token.
         tokens = len(self.layout.positions)
         if shape in ((tokens,), (1, tokens)):
-            return self._spread(self._within(self._sequences, self.layout.lengths), (tokens,)).view(shape)
+            return self._expand(self._children(self._sequences, self.layout.lengths), (tokens,)).view(shape)
         if shape and shape[0] in (len(self._sequences), len(self._examples)):
             keys = self._sequences if shape[0] == len(self._sequences) else self._sequences[self.layout.first_sequences]
-            return self._spread(keys, shape if len(shape) > 1 else (*shape, 1)).view(shape)
+            return self._expand(keys, shape if len(shape) > 1 else (*shape, 1)).view(shape)
         return None
 
-    def _spread(self, keys: np.ndarray, shape: Sequence[int]) -> Tensor:
+    def _expand(self, keys: np.ndarray, shape: Sequence[int]) -> Tensor:
         for extent in shape[1:]:
             keys = child_keys(keys[..., None], np.arange(extent))
         return self.layout.tensor(keys.view(np.int64))
 
     @staticmethod
-    def _within(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def _children(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return child_keys(np.repeat(keys, counts), positions_within(counts))
 
 
-# Replicas may be threads, so the pass that is running is known per thread.
-_running = threading.local()
+# Replicas may be threads, so each thread has its own current keys.
+_thread = threading.local()
 
 
 @contextmanager
-def using_keys(dropout_keys: DropoutKeys) -> Iterator[None]:
-    before, _running.dropout_keys = current_keys(), dropout_keys
+def using_keys(keys: DropoutKeys) -> Iterator[None]:
+    before, _thread.keys = current_keys(), keys
     try:
         yield
     finally:
-        _running.dropout_keys = before
+        _thread.keys = before
 
 
 def current_keys() -> DropoutKeys | None:
-    return getattr(_running, "dropout_keys", None)
+    return getattr(_thread, "keys", None)
 
 
 @lru_cache(maxsize=4096)
@@ -137,27 +137,27 @@ def keyed_dropout(x: Tensor, rows: Tensor, place: str, rate: float) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """Dropout whose masks follow the example.
+    """Dropout whose masks depend on the example, and not on its batch or device.
 
-    It takes the place of every `nn.Dropout` in the encoder and the heads, and reads from the input's shape whether its
-    rows are examples, sequences or tokens. For other rows, such as words, pass `lengths`: how many each example has.
+    It replaces every `nn.Dropout` in the encoder and the heads, and infers from the input's shape whether its rows are
+    examples, sequences or tokens. For other rows, such as words, pass `lengths`: how many each example has.
     """
 
     place = ""
 
     def forward(self, input: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """Outside a pass, or for rows that it cannot place, this is torch's own dropout."""
+        """Falls back on torch's dropout outside the model's forward pass, or if the rows cannot be inferred."""
         if not self.training or self.p == 0:
             return input
-        dropout_keys = current_keys()
-        rows = dropout_keys.rows(input.shape[:-1], lengths) if dropout_keys and dropout_keys.keyed else None
-        if dropout_keys is None or rows is None:
+        keys = current_keys()
+        rows = keys.rows(input.shape[:-1], lengths) if keys and keys.keyed else None
+        if keys is None or rows is None:
             return nn.functional.dropout(input, self.p)
-        return keyed_dropout(input, rows, dropout_keys.next_place(self.place), self.p)
+        return keyed_dropout(input, rows, keys.next_place(self.place), self.p)
 
 
 def key_dropout(module: nn.Module, prefix: str) -> None:
-    """Turn every `nn.Dropout` below `module` into a keyed one, named after its place."""
+    """Replace every `nn.Dropout` below `module` with a keyed one, whose `place` is its qualified name."""
     for name, child in module.named_modules(prefix=prefix):
         if type(child) is nn.Dropout:
             child.__class__ = Dropout
@@ -167,7 +167,7 @@ def key_dropout(module: nn.Module, prefix: str) -> None:
 
 @contextmanager
 def seeded(key: int) -> Iterator[None]:
-    """Let torch's CPU generator follow `key` for a while, as when weights are made."""
+    """Seed torch's CPU RNG for the block, for example to initialise weights, and restore it afterwards."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(key)
         yield
@@ -181,6 +181,6 @@ def seed_generators(key: int, device: torch.device) -> None:
 
 
 def generator_state(device: torch.device) -> bytes:
-    """Changes whenever something draws from torch's own generators."""
+    """The state of torch's global RNGs. Comparing two shows whether anything used them in between."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
     return b"".join(state.numpy().tobytes() for state in states)

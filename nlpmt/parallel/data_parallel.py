@@ -1,4 +1,4 @@
-"""`dp`: replicas as threads of one process."""
+"""The `dp` strategy: DataParallel, with the replicas as threads of one process."""
 
 from collections.abc import Sequence
 from threading import Thread
@@ -13,14 +13,12 @@ from nlpmt.parallel.threads import set_torch_threads, without_autocast_cache
 
 
 class ExampleParallel(nn.DataParallel):
-    """torch's DataParallel, with a scatter by examples and a gather that knows ragged outputs."""
+    """torch's DataParallel, with a scatter that keeps examples whole and a gather that handles ragged outputs."""
 
     def scatter(self, inputs: tuple[Any, ...], kwargs: Any, device_ids: Sequence[Any]) -> Any:
-        batch, work = inputs
+        batch, spec = inputs
         shards = [shard for shard in cut(batch, len(device_ids)) if size(shard)]
-        scattered = [
-            (model_inputs(shard, torch.device(at)), work) for shard, at in zip(shards, device_ids, strict=False)
-        ]
+        scattered = [(model_inputs(rows, torch.device(at)), spec) for rows, at in zip(shards, device_ids, strict=False)]
         return scattered, [{} for _ in scattered]
 
     def gather(self, outputs: Sequence[HeadOutput], output_device: Any) -> HeadOutput:
@@ -30,12 +28,12 @@ class ExampleParallel(nn.DataParallel):
 
 
 class ThreadParallel(ExampleParallel):
-    """The same on the CPU, where torch's class would run the bare module. The threads share one set of weights."""
+    """DataParallel on the CPU, where torch's class would not split the batch. The threads share the weights."""
 
     def __init__(self, module: nn.Module, replicas: int, threads: int) -> None:
         nn.Module.__init__(self)
         self.module, self.threads = module, threads
-        cpu: Any = torch.device("cpu")  # where torch's class has the number of a GPU
+        cpu: Any = torch.device("cpu")  # torch's class expects GPU indices here
         self.output_device, self.src_device_obj, self.device_ids = cpu, cpu, [cpu] * replicas
 
     def replicate(self, module: nn.Module, device_ids: Sequence[Any]) -> list[Any]:
@@ -43,23 +41,23 @@ class ThreadParallel(ExampleParallel):
 
     def parallel_apply(self, replicas: Sequence[Any], inputs: Sequence[Any], kwargs: Any) -> list[Any]:
         results: list[Any] = [None] * len(replicas)
-        with_gradients, own_threads = torch.is_grad_enabled(), torch.get_num_threads()
+        grad_enabled, threads_before = torch.is_grad_enabled(), torch.get_num_threads()
 
         def run(index: int) -> None:
             try:
                 set_torch_threads(self.threads)
-                with torch.set_grad_enabled(with_gradients), without_autocast_cache():
+                with torch.set_grad_enabled(grad_enabled), without_autocast_cache():
                     results[index] = replicas[index](*inputs[index])
             except BaseException as error:
                 results[index] = error
 
-        # New threads each time: autograd orders its work by per-thread counters, which a pool would leave to chance.
+        # Not a pool: autograd orders the backward pass by per-thread counters, which reuse would make unpredictable.
         workers = [Thread(target=run, args=(index,)) for index in range(len(replicas))]
         for worker in workers:
             worker.start()
         for worker in workers:
             worker.join()
-        torch.set_num_threads(own_threads)
+        torch.set_num_threads(threads_before)
         for result in results:
             if isinstance(result, BaseException):
                 raise result

@@ -1,4 +1,4 @@
-"""`ddp`: one process for each replica."""
+"""The `ddp` strategy: DistributedDataParallel, with one process for each replica."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nlpmt.batch import Batch, HeadOutput, cut, detached, gather, model_inputs, on_host
 from nlpmt.errors import RunError, UserError
-from nlpmt.parallel.exchange import from_every_process
+from nlpmt.parallel.exchange import all_gather_objects
 from nlpmt.parallel.strategy import Strategy, register_strategy
 from nlpmt.parallel.threads import torch_threads
 
@@ -20,19 +20,19 @@ T = TypeVar("T")
 
 
 class LostContact(RunError):
-    """Another worker did not take part in an exchange. Its own failure, if it reports one, is the cause."""
+    """Another worker did not join a collective. Its own failure, if it reports one, is the cause."""
 
 
-class _WithSpare(nn.Module):
-    """Idle heads and empty shards need the search for unused parameters, and torch warns when it finds none."""
+class _WithDummyParameter(nn.Module):
+    """Idle heads and empty shards need `find_unused_parameters`. The dummy stops torch's warning that it found none."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         super().__init__()
-        self.model, self.spare = model, nn.Parameter(torch.zeros(1, device=device))
+        self.model, self.dummy = model, nn.Parameter(torch.zeros(1, device=device))
 
-    def forward(self, shard: Batch, work: object) -> HeadOutput:
-        result = self.model(shard, work)
-        # The search starts from all outputs, and would wait in vain for a weight that only they depend on.
+    def forward(self, shard: Batch, spec: object) -> HeadOutput:
+        result = self.model(shard, spec)
+        # Otherwise DDP would wait for the gradient of a weight that reaches the outputs but not the loss.
         return result._replace(outputs=detached(result.outputs))
 
 
@@ -46,9 +46,9 @@ class DistributedStrategy(Strategy):
     def __enter__(self) -> Self:
         super().__enter__()
         if not self.setup.shards:
-            self._entered.enter_context(torch_threads(self.setup.threads or 1))
+            self._exit_stack.enter_context(torch_threads(self.setup.threads or 1))
         backend = "cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"
-        with self._in_contact():
+        with self._collective_errors():
             dist.init_process_group(backend, timeout=timedelta(seconds=self.setup.timeout))
         return self
 
@@ -60,7 +60,7 @@ class DistributedStrategy(Strategy):
     def prepare(self, model: nn.Module) -> None:
         super().prepare(model)
         if not self.setup.shards:
-            with self._in_contact():
+            with self._collective_errors():
                 self.wrapped = self.wrap(self.model)
 
     def release(self) -> None:
@@ -69,33 +69,33 @@ class DistributedStrategy(Strategy):
 
     def wrap(self, model: nn.Module) -> nn.Module:
         """The module that `backward` runs, as `self.wrapped`."""
-        return DistributedDataParallel(_WithSpare(model, self.device), find_unused_parameters=True)
+        return DistributedDataParallel(_WithDummyParameter(model, self.device), find_unused_parameters=True)
 
     def backward(self, shard: Batch, work: object, weight: Tensor, last: bool) -> HeadOutput:
-        """`train` for this process's shard, which may be empty."""
+        """The forward and backward pass on this process's shard, which may be empty. Sync the gradients if `last`."""
         with nullcontext() if last else self.wrapped.no_sync():
             result = self.wrapped(shard, work)
-            (result.loss_sum * weight * self.setup.replicas).backward()  # the wrapper averages; we want the sum
+            (result.loss_sum * weight * self.setup.replicas).backward()  # DDP averages, and we need the sum
         return result
 
     def train(self, batch: Batch, work: object, weight: Tensor, last: bool) -> HeadOutput:
-        with self._in_contact():
+        with self._collective_errors():
             if self.setup.shards:
                 return super().train(batch, work, weight, last)
-            return self._gathered(self.backward(self.shard(batch), work, weight, last))
+            return self._all_gather(self.backward(self.shard(batch), work, weight, last))
 
     def evaluate(self, batch: Batch, work: object) -> HeadOutput:
-        with torch.no_grad(), self._in_contact():
+        with torch.no_grad(), self._collective_errors():
             if self.setup.shards:
                 return super().evaluate(batch, work)
-            return self._gathered(self.model(self.shard(batch), work))
+            return self._all_gather(self.model(self.shard(batch), work))
 
     def shard(self, batch: Batch) -> Batch:
         """This process's examples of a batch, as tensors on its device."""
         return model_inputs(cut(batch, self.setup.replicas)[self.setup.rank], self.device)
 
-    def _gathered(self, result: HeadOutput) -> HeadOutput:
-        return gather(from_every_process(on_host(result)))
+    def _all_gather(self, result: HeadOutput) -> HeadOutput:
+        return gather(all_gather_objects(on_host(result)))
 
     def on_main(self, decide: Callable[[], T]) -> T:
         outcome: list[Any] = [None, None]
@@ -104,7 +104,7 @@ class DistributedStrategy(Strategy):
                 outcome[0] = decide()
             except (UserError, RunError) as error:
                 outcome[1] = error
-        with self._in_contact():
+        with self._collective_errors():
             dist.broadcast_object_list(outcome, src=0)
         if outcome[1] is not None:
             raise outcome[1]
@@ -112,18 +112,18 @@ class DistributedStrategy(Strategy):
 
     def largest(self, value: int) -> int:
         values = torch.tensor(value)
-        with self._in_contact():
+        with self._collective_errors():
             dist.all_reduce(values, dist.ReduceOp.MAX)
         return int(values)
 
     @contextmanager
-    def _in_contact(self) -> Iterator[None]:
-        """Tell a failed exchange from a fault in this worker. gloo raises plain RuntimeErrors, known by their text."""
+    def _collective_errors(self) -> Iterator[None]:
+        """Raise LostContact if a collective fails. gloo raises plain RuntimeErrors, so their text is matched."""
         try:
             yield
         except RuntimeError as error:
             text = str(error).lower()
-            # Of several exchanges that time out together, only the first names gloo.
+            # Of several collectives that time out together, only the first names gloo.
             if not isinstance(error, dist.DistError) and not any(sign in text for sign in ("gloo", "pair closure")):
                 raise
             if "timed out" in text or "timeout" in text:

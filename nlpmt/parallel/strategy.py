@@ -1,4 +1,4 @@
-"""The interface of a strategy, which is also the strategy for one device."""
+"""The `Strategy` base class, which is also the single-device strategy, and the registry of strategies."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -19,14 +19,14 @@ T = TypeVar("T")
 StrategyClass = TypeVar("StrategyClass", bound="type[Strategy]")
 
 STRATEGIES: "Registry[Strategy]" = Registry("strategy")
-_KEEPS_SHARDS: set[type] = set()  # not inherited, since a subclass may well compute in its own way
+_KEEPS_SHARDS: set[type] = set()  # not inherited, since a subclass may sum gradients in another order
 
 
 def register_strategy(name: str, *, shards: bool = False) -> Callable[[StrategyClass], StrategyClass]:
     """A class decorator that makes a strategy a value of the `strategy` key.
 
-    `shards=True` promises that it leaves the computing to the `prepare`, `train` and `evaluate` of a built-in strategy,
-    and so keeps the bits of a run with `shards`. Any other strategy is refused with that key.
+    `shards=True` declares that it leaves all computation to a built-in strategy's `prepare`, `train` and `evaluate`,
+    so that a run with `shards` stays bit-identical. Without it, the strategy is refused when `shards` is set.
     """
 
     def register(cls: StrategyClass) -> StrategyClass:
@@ -44,19 +44,19 @@ def setup_on(machine: Machine, options: DeviceOptions) -> Setup:
     """`choose_setup` among the strategies that are registered now."""
     setup = choose_setup(options, machine, {name: cls.replicas_are for name, cls in STRATEGIES.items()})
     if setup.shards and STRATEGIES[setup.strategy] not in _KEEPS_SHARDS:
-        able = [name for name, cls in STRATEGIES.items() if cls in _KEEPS_SHARDS]
+        allowed = [name for name, cls in STRATEGIES.items() if cls in _KEEPS_SHARDS]
         raise ConfigError(
             f"strategy = {setup.strategy} does not promise the fixed sums that shards = {setup.shards} needs. "
-            f"Set shards = none, or a strategy that does: {', '.join(able)}."
+            f"Set shards = none, or a strategy that does: {', '.join(allowed)}."
         )
     return setup
 
 
 class Strategy:
-    """Runs the model on a whole batch, wherever its rows go. Every process makes the same calls in the same order.
+    """Runs the model on a whole batch, on one device or several. Every process makes the same calls in the same order.
 
-    With `shards`, a batch is all of a task's examples in an update, and a strategy decides only who computes which
-    shard of it.
+    With `shards`, a batch holds all of a task's examples in an update, and the strategy decides only which replica
+    computes each shard.
     """
 
     replicas_are: ClassVar[Replicas] = "one"
@@ -66,7 +66,7 @@ class Strategy:
         self.setup = setup
         self.device = torch.device(setup.devices[0])
         self.model: nn.Module = nn.Identity()
-        self._entered = ExitStack()
+        self._exit_stack = ExitStack()
 
     @property
     def is_main(self) -> bool:
@@ -75,24 +75,24 @@ class Strategy:
 
     def __enter__(self) -> Self:
         if self.setup.shards:
-            self._entered.enter_context(deterministic(self.device))
+            self._exit_stack.enter_context(deterministic(self.device))
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.release()
-        self._entered.close()
+        self._exit_stack.close()
 
     def prepare(self, model: nn.Module) -> None:
-        """Take on the model of a phase. Its parameters stay the objects that the optimizer gets."""
+        """Move a phase's model to the devices. Its parameters must stay the objects that the optimizer gets."""
         self._close_runner()
         self.model = model.to(self.device)
         if self.setup.shards:
             self._runner = ShardRunner(self.model, self.setup, in_group=self.replicas_are == "processes")
 
     def release(self) -> None:
-        """Let go of the model, so that the next one has its memory."""
+        """Drop the model, to free its memory for the next one."""
         self._close_runner()
         self.model = nn.Identity()
 
@@ -102,7 +102,7 @@ class Strategy:
             self._runner = None
 
     def train(self, batch: Batch, work: object, weight: Tensor, last: bool) -> HeadOutput:
-        """Add the gradient of `weight` times the batch's loss sum, and return the whole batch's result on the host.
+        """Accumulate the gradient of `weight` times the loss sum, and return the whole batch's result on the host.
 
         After the `last` batch of an update, each process holds the gradient summed over all replicas and batches.
         """
@@ -120,15 +120,15 @@ class Strategy:
             return on_host(self.forward(batch, work))
 
     def forward(self, batch: Batch, work: object) -> HeadOutput:
-        """Run the rows that this process is responsible for. `work` goes to the model as it is."""
+        """The forward pass on this process's rows. `work` is the `ForwardSpec`: pass it to the model unchanged."""
         return self.model(model_inputs(batch, self.device), work)
 
     def on_main(self, decide: Callable[[], T]) -> T:
-        """Call a function in the main process alone, and give every process its result."""
+        """Call a function in the main process alone, and broadcast its result to every process."""
         return decide()
 
     def largest(self, value: int) -> int:
-        """The largest of the values that the processes pass."""
+        """The maximum of `value` over all processes: an all-reduce."""
         return value
 
 

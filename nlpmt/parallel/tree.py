@@ -1,4 +1,4 @@
-"""Adds the gradients of shards in a fixed binary tree over their numbers.
+"""Sums the shards' gradients by a tree reduction in a fixed order.
 
 A node is a range of shard numbers, and its children are its two halves. Adding floats is commutative, so the sum at a
 node has the same bits whichever child arrives first, and wherever each was computed.
@@ -12,26 +12,26 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-NOTHING = -0.0
-"""Stands for no gradient. Unlike 0.0, it leaves the bits of every number to which it is added."""
+NO_GRADIENT = -0.0
+"""The value of a missing gradient. Unlike 0.0, adding it never changes a number's bits."""
 
 
-class Rows(NamedTuple):
-    """The gradient of an embedding table: the rows that were read, in rising order, and their values."""
+class SparseRows(NamedTuple):
+    """The sparse gradient of an embedding table: the sorted indices of the rows that were read, and their values."""
 
     indices: Tensor
     values: Tensor
 
     @classmethod
-    def of(cls, gradient: Tensor) -> "Rows":
+    def of(cls, gradient: Tensor) -> "SparseRows":
         sparse = gradient.coalesce() if gradient.is_sparse else gradient.to_sparse(1)
         return cls(sparse.indices()[0], sparse.values())
 
-    def plus(self, other: "Rows") -> "Rows":
-        indices, places = torch.cat([self.indices, other.indices]).unique(return_inverse=True)
-        own, others = places.split([len(self.indices), len(other.indices)])
-        values = self.values.new_full((len(indices), *self.values.shape[1:]), NOTHING)
-        return Rows(indices, values.index_copy_(0, own, self.values).index_add_(0, others, other.values))
+    def plus(self, other: "SparseRows") -> "SparseRows":
+        indices, inverse = torch.cat([self.indices, other.indices]).unique(return_inverse=True)
+        own, others = inverse.split([len(self.indices), len(other.indices)])
+        values = self.values.new_full((len(indices), *self.values.shape[1:]), NO_GRADIENT)
+        return SparseRows(indices, values.index_copy_(0, own, self.values).index_add_(0, others, other.values))
 
     def as_sparse(self, shape: torch.Size) -> Tensor:
         return torch.sparse_coo_tensor(
@@ -39,8 +39,8 @@ class Rows(NamedTuple):
         )
 
 
-Gradient = Tensor | Rows | list[Tensor] | None
-"""Of one weight over some shards, or None if none of them reached it; or a list, of several weights."""
+Gradient = Tensor | SparseRows | list[Tensor] | None
+"""One weight's gradient over some shards, or None if none of them used it. A list holds several weights'."""
 
 
 def halves(node: range) -> tuple[range, range]:
@@ -72,9 +72,9 @@ def _relatives(root: range) -> dict[range, tuple[range, range]]:
 
 
 class TreeSum:
-    """Takes gradients from any thread and in any order. Each waits only until its sibling's has come.
+    """Accepts gradients from any thread, in any order. Each is held only until its sibling's arrives.
 
-    `finished` is called with a weight's key, one of the `roots` and the sum there, as soon as that is complete.
+    `finished` is called with a weight's key, one of the `roots` and that subtree's sum, as soon as it is complete.
     """
 
     def __init__(self, roots: Iterable[range], finished: Callable[[int, range, Gradient], None]) -> None:
@@ -84,7 +84,7 @@ class TreeSum:
         self._lock = threading.Lock()
 
     def add(self, key: int, node: range, gradient: Gradient) -> None:
-        """The gradient may be written to, unless it is one tensor of one shard, which autograd may still be reading."""
+        """May modify the gradient in place, except a single shard's tensor, which autograd may still be reading."""
         while node in self._relatives:
             sibling, parent = self._relatives[node]
             with self._lock:
@@ -98,7 +98,7 @@ class TreeSum:
 
 
 def _sum(first: Gradient, second: Gradient, in_place: bool) -> Gradient:
-    """Into `first`, if it is a list or `in_place` is set."""
+    """Add two gradients. `first` is overwritten if it is a list or `in_place` is set."""
     if isinstance(first, list):
         assert isinstance(second, list)
         torch._foreach_add_(first, second)
@@ -106,15 +106,15 @@ def _sum(first: Gradient, second: Gradient, in_place: bool) -> Gradient:
     if first is None or second is None:
         only = second if first is None else first
         return only.clone() if isinstance(only, Tensor) and not (in_place and only is first) else only
-    if isinstance(first, Rows):
-        assert isinstance(second, Rows)
+    if isinstance(first, SparseRows):
+        assert isinstance(second, SparseRows)
         return first.plus(second)
     assert isinstance(second, Tensor)
     return first.add_(second) if in_place else first + second
 
 
 def total(shards: int, parts: Iterable[tuple[range, Gradient]]) -> Gradient:
-    """Finish the tree from the sums at subtrees that hold every shard once."""
+    """The sum over all shards, from the sums of subtrees that cover each shard once."""
     sums: list[Gradient] = []
     tree = TreeSum([range(shards)], lambda _key, _node, gradient: sums.append(gradient))
     for node, gradient in parts:

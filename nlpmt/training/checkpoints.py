@@ -1,4 +1,4 @@
-"""Checkpoints: folders of safetensors and JSON, which are whole or not there, and are checked when read."""
+"""Saves, loads and prunes checkpoints: folders of safetensors and JSON, written atomically and checksummed."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from nlpmt.run_files import FORMAT, MANIFEST, MODEL, OPTIMIZER, STATE
 
 
 class DamagedCheckpoint(UserError):
-    """A file of a checkpoint is missing, or is not what was written."""
+    """A file of a checkpoint is missing, or fails its checksum."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Checkpoint:
 
     @property
     def checksum(self) -> str:
-        """Stands for the weights, wherever the folder is moved."""
+        """The weights file's checksum, which identifies the checkpoint even after its folder is moved."""
         return self._checksums[MODEL]
 
     def tensors(self, file: str = MODEL) -> dict[str, Tensor]:
@@ -50,10 +50,10 @@ class Checkpoint:
         path = self.folder / file
         if not path.is_file() or file_checksum(path) != self._checksums.get(file):
             problem = f"{file} is not as it was written" if path.is_file() else f"{file} is missing"
-            raise DamagedCheckpoint(f"The checkpoint {self} is damaged: {problem}{self._lost_tensors(file)}.")
+            raise DamagedCheckpoint(f"The checkpoint {self} is damaged: {problem}{self._missing_tensor_note(file)}.")
         return path
 
-    def _lost_tensors(self, file: str) -> str:
+    def _missing_tensor_note(self, file: str) -> str:
         try:
             lost = set(self.state["tensors"]) - load_file(self.folder / file).keys() if file == MODEL else set()
         except (SafetensorError, OSError):
@@ -89,14 +89,14 @@ class CheckpointStore:
         return any(self.at(step).state["keep"] for step in self.steps())
 
     def selected(self) -> Checkpoint | None:
-        """The checkpoint that the phase hands on, as things stand. Damage is an error, never another model."""
+        """The checkpoint selected so far. If it is damaged, reading it raises; no other takes its place."""
         if not (steps := self.steps()):
             return None
         step = self.at(steps[-1]).state["progress"]["selected_step"]
         return None if step is None else self.at(step)
 
     def resumable(self) -> Checkpoint | None:
-        """The newest checkpoint that is whole, with the one that it selects. Those after it are set aside."""
+        """The newest checkpoint that is intact, as is the one that it selects. Newer ones are renamed `damaged-*`."""
         for step in reversed(self.steps()):
             checkpoint = self.at(step)
             try:
@@ -109,11 +109,11 @@ class CheckpointStore:
                     checkpoint.verified(OPTIMIZER)
                 return checkpoint
             except DamagedCheckpoint as error:
-                aside = self.folder / f"damaged-{checkpoint.folder.name}"
-                while aside.exists():
-                    aside = aside.with_name(f"{aside.name}+")
-                checkpoint.folder.rename(aside)
-                log.warning("%s Going back to before step %d, whose checkpoint is now %s.", error, step, aside.name)
+                renamed = self.folder / f"damaged-{checkpoint.folder.name}"
+                while renamed.exists():
+                    renamed = renamed.with_name(f"{renamed.name}+")
+                checkpoint.folder.rename(renamed)
+                log.warning("%s Going back to before step %d, whose checkpoint is now %s.", error, step, renamed.name)
         return None
 
     def save(self, state: Mapping[str, Any], weights: Mapping[str, Tensor], optimizer: Mapping[str, Tensor]) -> None:
@@ -149,7 +149,7 @@ class CheckpointStore:
             storage.remove(leftover)
 
     def _discard(self, folder: Path) -> None:
-        """Renamed first, so that a crash leaves no half of a checkpoint under a checkpoint's name."""
-        doomed = folder.with_name(f".discarded{storage.PARTIAL}")
-        storage.remove(doomed)
-        storage.remove(folder.rename(doomed))
+        """Rename before deleting, so that a crash cannot leave a partial checkpoint under a valid name."""
+        trash = folder.with_name(f".discarded{storage.PARTIAL}")
+        storage.remove(trash)
+        storage.remove(folder.rename(trash))

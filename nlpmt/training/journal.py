@@ -1,4 +1,4 @@
-"""The record of validations: a table in the log, a line in metrics.jsonl, and TensorBoard events."""
+"""Logs each validation: a table in the log, a line in metrics.jsonl, and TensorBoard events."""
 
 import json
 from collections.abc import Mapping
@@ -20,37 +20,37 @@ class Journal:
         self.path = run_dir / JOURNAL
 
     def rewind(self, progress: Progress) -> None:
-        """Drop the lines that came after the checkpoint, as those validations will be made again."""
+        """Drop the lines that came after the checkpoint, since those validations will run again."""
         if not self.path.exists():
             return
-        made, kept = {entry.step for entry in progress.validations}, []
+        done, kept = {entry.step for entry in progress.validations}, []
         for line in self.path.read_text(encoding="utf-8", errors="replace").splitlines():
             with suppress(ValueError):  # a line that a crash cut short
                 entry = json.loads(line)
-                if entry["phase"] != self.phase.name or entry["step"] in made:
+                if entry["phase"] != self.phase.name or entry["step"] in done:
                     kept.append(line + "\n")
         storage.write_text(self.path, "".join(kept))
 
-    def validation(self, progress: Progress, rate: float, train: Mapping[str, Score], val: Mapping[str, Score]) -> None:
-        sides = {"train": train, "val": val}
+    def validation(self, progress: Progress, lr: float, train: Mapping[str, Score], val: Mapping[str, Score]) -> None:
+        splits = {"train": train, "val": val}
         line = {
             "phase": self.phase.name,
             "step": progress.step,
             "validation": progress.validation_count,
-            "lr": rate,
+            "lr": lr,
             **averages(self.phase, val),
             "selected": progress.selected_step == progress.step,
             "tasks": {
                 name: {"steps": progress.task_steps.get(name, 0)}
-                | {side: {"n": s[name].n, "metrics": s[name].metrics} for side, s in sides.items() if name in s}
+                | {split: {"n": s[name].n, "metrics": s[name].metrics} for split, s in splits.items() if name in s}
                 for name in val
             },
         }
         with self.path.open("a", encoding="utf-8") as stream:
             stream.write(json.dumps(line) + "\n")
         self._log(line, train, val)
-        for side, scores in sides.items():
-            self._events(side, scores, progress.step)
+        for split, scores in splits.items():
+            self._tensorboard(split, scores, progress.step)
 
     def _log(self, line: Mapping[str, Any], train: Mapping[str, Score], val: Mapping[str, Score]) -> None:
         log.info("***** Step %d / Validation %d *****", line["step"], line["validation"])
@@ -70,12 +70,12 @@ class Journal:
         title = ", ".join(filter(None, (self.phase.name, f"lr {line['lr']:.3g}", best)))
         log.info("%s\n%s", title, table(("task", "steps", "metric", "training", "validation"), rows))
 
-    def _events(self, side: str, scores: Mapping[str, Score], step: int) -> None:
+    def _tensorboard(self, split: str, scores: Mapping[str, Score], step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         if scores:
             suffix = f".{self.phase.name}.{step}"
-            with SummaryWriter(self.run_dir / TENSORBOARD / side, filename_suffix=suffix) as writer:
+            with SummaryWriter(self.run_dir / TENSORBOARD / split, filename_suffix=suffix) as writer:
                 for name, score in scores.items():
                     for metric, value in score.metrics.items():
                         writer.add_scalar(f"{name}/{name}_{metric}", value, step)

@@ -1,4 +1,4 @@
-"""Optimizers and their learning rates."""
+"""Builds the optimizer and its learning-rate schedule, and converts its state to and from tensors."""
 
 import copy
 import math
@@ -61,28 +61,28 @@ _CLASSES: dict[str, Any] = {
 
 
 def build_optimizer(model: MultiTaskModel, options: TrainOptions) -> optim.Optimizer:
-    """Each group has a `peak_lr`, which `set_rate` scales."""
+    """Each parameter group has a `peak_lr`, which `scale_lr` multiplies by the schedule's factor."""
     groups: dict[tuple[float, float], list[tuple[str, nn.Parameter]]] = {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            own_rate = not name.startswith("encoder.") and options.head_lr is not None
+            uses_head_lr = not name.startswith("encoder.") and options.head_lr is not None
             decays = options.optimizer == "bert_adam" or (options.optimizer == "adamw" and weight.ndim > 1)
-            rate = options.head_lr if own_rate else options.lr
-            groups.setdefault((rate or 0.0, options.weight_decay * decays), []).append((name, weight))
+            lr = options.head_lr if uses_head_lr else options.lr
+            groups.setdefault((lr or 0.0, options.weight_decay * decays), []).append((name, weight))
     return _CLASSES[options.optimizer](
-        [{"params": named, "peak_lr": rate, "weight_decay": decay} for (rate, decay), named in groups.items()],
+        [{"params": named, "peak_lr": lr, "weight_decay": decay} for (lr, decay), named in groups.items()],
         lr=options.lr,
         **({"eps": options.adam_epsilon} if options.optimizer == "adamw" else {}),
     )
 
 
-def set_rate(optimizer: optim.Optimizer, factor: float) -> None:
+def scale_lr(optimizer: optim.Optimizer, factor: float) -> None:
     for group in optimizer.param_groups:
         group["lr"] = group["peak_lr"] * factor
 
 
 def step_in_threads(optimizer: optim.Optimizer, threads: int) -> None:
-    """`step`, with each tensor whole on one thread. Every optimizer here treats each tensor alone."""
+    """`optimizer.step()`, with whole tensors divided among threads. No optimizer here mixes tensors."""
 
     def restricted_to(weights: set[Tensor]) -> optim.Optimizer:
         view = copy.copy(optimizer)  # it shares the state
@@ -92,17 +92,17 @@ def step_in_threads(optimizer: optim.Optimizer, threads: int) -> None:
         ]
         return view
 
-    trainable = (weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None)
-    in_threads(lambda view: view.step(), [restricted_to(set(own)) for own in balanced(trainable, threads)], threads)
+    weights = (weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None)
+    in_threads(lambda view: view.step(), [restricted_to(set(own)) for own in balanced(weights, threads)], threads)
 
 
 class Schedule:
-    """The share of the peak rate that each update gets."""
+    """Linear warm-up and decay: the factor on the peak learning rate at each step."""
 
     def __init__(self, options: TrainOptions, last_step: int | None, val_interval: int) -> None:
         self.horizon = last_step if options.optimizer in SCHEDULED else None
         self.warmup = 0.0
-        if self.horizon and options.optimizer == "bert_adam":  # jiant's, which runs to a whole validation interval
+        if self.horizon and options.optimizer == "bert_adam":  # as in jiant, round up to a whole validation interval
             self.horizon = math.ceil(self.horizon / val_interval) * val_interval
             self.warmup = self.horizon * options.warmup_ratio
         elif self.horizon:
@@ -117,7 +117,7 @@ class Schedule:
 
 
 def optimizer_tensors(optimizer: optim.Optimizer) -> dict[str, Tensor]:
-    """The whole state, as `parameter name/entry`. A plain number is marked by `#`."""
+    """The state dict, flattened to keys `parameter name/entry`. A key ending in `#` holds a Python number."""
     tensors = {}
     for group in optimizer.param_groups:
         for name, weight in zip(group["param_names"], group["params"], strict=True):
@@ -127,11 +127,10 @@ def optimizer_tensors(optimizer: optim.Optimizer) -> dict[str, Tensor]:
 
 
 def restore_optimizer(optimizer: optim.Optimizer, tensors: Mapping[str, Tensor]) -> None:
-    whole = optimizer.state_dict()
-    numbers = {name: i for g in whole["param_groups"] for name, i in zip(g["param_names"], g["params"], strict=True)}
-    whole["state"] = {}
+    state_dict: dict[str, Any] = optimizer.state_dict() | {"state": {}}
+    ids = {name: i for g in state_dict["param_groups"] for name, i in zip(g["param_names"], g["params"], strict=True)}
     for key, tensor in tensors.items():
         name, _, entry = key.rpartition("/")
         value = tensor.item() if entry.endswith("#") else tensor.clone()
-        whole["state"].setdefault(numbers[name], {})[entry.removesuffix("#")] = value
-    optimizer.load_state_dict(whole)
+        state_dict["state"].setdefault(ids[name], {})[entry.removesuffix("#")] = value
+    optimizer.load_state_dict(state_dict)

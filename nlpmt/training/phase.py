@@ -1,4 +1,4 @@
-"""What a training phase is to do. It is known before any weights load."""
+"""Plans a training phase, before any weights load: its tasks, batches, step limits and learning-rate schedule."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -26,7 +26,7 @@ from nlpmt.training.update import PartInputs, Updater
 
 
 class Stateful(Protocol):
-    """A part of the training whose state, as JSON, a checkpoint holds under the part's name."""
+    """An object whose state dict is saved in each checkpoint, as JSON under the object's name."""
 
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -34,7 +34,7 @@ class Stateful(Protocol):
 
 
 class Trainer:
-    """Trains one phase to its end. `about` is stored in each checkpoint, to say what the weights are."""
+    """Trains one phase to its end. `metadata` describes the weights, and is stored in each checkpoint."""
 
     def __init__(
         self,
@@ -43,10 +43,10 @@ class Trainer:
         strategy: Strategy,
         store: CheckpointStore,
         journal: Journal,
-        about: Mapping[str, Any],
+        metadata: Mapping[str, Any],
     ) -> None:
         self.phase, self.model, self.strategy = phase, model, strategy
-        self.store, self.journal, self.about = store, journal, about
+        self.store, self.journal, self.metadata = store, journal, metadata
         strategy.prepare(model)
         self.updater = Updater(model, strategy, phase.options)
         self.progress = Progress()
@@ -97,7 +97,7 @@ class Trainer:
 
     @contextmanager
     def _saving_if_memory_runs_out(self) -> Iterator[None]:
-        """Smaller batches may resume the run. Other faults need an edit, for which a checkpoint would bar the name."""
+        """Smaller batches can resume it. Other errors need an edit, and a saved run refuses changed settings."""
         try:
             yield
         except (MemoryError, torch.OutOfMemoryError):
@@ -106,19 +106,19 @@ class Trainer:
             raise
 
     def _step(self, update: Update) -> float:
-        """Returns the mean training loss of its first task since the last validation."""
+        """Make one update. Returns its first task's mean training loss since the last validation."""
         progress, tasks = self.progress, [part.task for part in update]
         key = stable_key(self.phase.plan.seed, self.phase.name, progress.step)
-        # An example is known by its position in its task, so several parts would share masks under one key.
+        # Dropout is keyed by an example's position in its task, so under one key two tasks would share masks.
         parts = [self._inputs(part, stable_key(key, part.task) if update[1:] else key) for part in update]
         if not self.model.training:
             self.model.train()
-        # What is not keyed by example is at least keyed by step, so that resuming needs no generator state.
+        # Reseed the global RNG at each step, so that a checkpoint needs no RNG state.
         seed_generators(stable_key(key, self.strategy.setup.rank), self.strategy.device)
         before = generator_state(self.strategy.device)
         name = f"{' + '.join(tasks)}, step {progress.step + 1} of {self.phase.name}"
-        results = self.updater(parts, self._rate_factor(progress.step), name)
-        self._check_draws(" or ".join(tasks), unkeyed=generator_state(self.strategy.device) != before)
+        results = self.updater(parts, self._lr_factor(progress.step), name)
+        self._check_global_rng(" or ".join(tasks), unkeyed=generator_state(self.strategy.device) != before)
 
         for part, inputs, own in zip(update, parts, results, strict=True):
             self.tallies.add(part.task, inputs.batches, own)
@@ -126,22 +126,21 @@ class Trainer:
             progress.task_steps[part.task] = progress.task_steps.get(part.task, 0) + 1
         progress.step += 1
         if self.strategy.device.type == "cuda" and self.phase.validates_at(progress.step):
-            torch.cuda.synchronize()  # so that the time of the queued work is counted
+            torch.cuda.synchronize()  # so that train_seconds includes the queued kernels
         return self.tallies.mean_loss(tasks[0])
 
     def _inputs(self, part: Part, key: int) -> PartInputs:
         data = self.phase.tasks[part.task]
         at_once = len(part.positions) if self.strategy.setup.shards else data.task.options.batch_size
         batches = [data["train"].batch(rows) for rows in in_batches(part.positions, at_once)]
-        spec = ForwardSpec(
-            data.task.head_name, key, train_encoder=self.progress.step >= self.phase.options.head_warmup_steps
-        )
+        train_encoder = self.progress.step >= self.phase.options.head_warmup_steps
+        spec = ForwardSpec(data.task.head_name, key, train_encoder)
         return PartInputs(batches, spec, self.phase.loss_scales[part.task])
 
-    def _rate_factor(self, updates_made: int) -> float:
+    def _lr_factor(self, updates_made: int) -> float:
         return self.phase.schedule(updates_made) * self.progress.rate_factor
 
-    def _check_draws(self, task: str, unkeyed: bool) -> None:
+    def _check_global_rng(self, task: str, unkeyed: bool) -> None:
         problem = f"The head of {task} draws from torch's own random generator"
         advice = "Use nn.Dropout modules, which are keyed by example"
         encoder = self.model.encoder
@@ -159,9 +158,9 @@ class Trainer:
         for name, data in tasks.items():
             positions = data["val"].limited(limit, spread=data.task.val_is_ordered)
             val[name] = evaluate(self.model, self.strategy, data.task, data["val"], positions)
-        rate = self.phase.options.lr * self._rate_factor(max(0, self.progress.step - 1))
+        lr = self.phase.options.lr * self._lr_factor(max(0, self.progress.step - 1))
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
-        self.strategy.on_main(lambda: self.journal.validation(self.progress, rate, train, val))
+        self.strategy.on_main(lambda: self.journal.validation(self.progress, lr, train, val))
         self.tallies.clear()
 
     def _save(self) -> None:
@@ -170,7 +169,7 @@ class Trainer:
         self._saved_step = self.progress.step
 
     def _write_checkpoint(self) -> None:
-        state = {**self.about, **{name: part.state_dict() for name, part in self._stateful.items()}}
+        state = {**self.metadata, **{name: part.state_dict() for name, part in self._stateful.items()}}
         state["keep"] = self.phase.options.keep_all_checkpoints
         self.store.save(state, self.model.weights(), optimizer_tensors(self.updater.optimizer))
-        self.store.prune(keep_last=2)  # the one before is there to fall back on
+        self.store.prune(keep_last=2)  # the older is a fallback if the newer is damaged

@@ -1,4 +1,4 @@
-"""One update of the weights: the gradient of each of its parts, their sum, clipping and the optimizer's step."""
+"""Makes one update: computes each task's gradient, sums them, clips the sum and steps the optimizer."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, size
 from nlpmt.config import TrainOptions
 from nlpmt.errors import RunError
-from nlpmt.kernels.sparse_embedding_grads import Tables
+from nlpmt.kernels.sparse_embedding_grads import SparseEmbeddingGrads
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.parallel import Strategy
 from nlpmt.parallel.threads import balanced, in_threads
-from nlpmt.training.optimizers import build_optimizer, set_rate, step_in_threads
+from nlpmt.training.optimizers import build_optimizer, scale_lr, step_in_threads
 
 _ADVICE = "The checkpoints so far are intact. A lower lr, under a new run_name, often helps."
 
@@ -35,7 +35,7 @@ class LossTerm(NamedTuple):
 
 
 def add_terms(terms: Iterable[LossTerm]) -> dict[Tensor, Tensor]:
-    """The gradient of the update: the plain sum, in the order of the terms, whose own gradients it uses up."""
+    """Sum the terms' gradients, in order. Each term's `gradient` is emptied, to free its memory."""
     sums: dict[Tensor, Tensor] = {}
     for term in terms:
         while term.gradient:
@@ -55,11 +55,12 @@ class Updater:
         self.optimizer = build_optimizer(model, options)
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.setup.precision == "fp16")
         on_cpu, sharded = strategy.device.type == "cpu", bool(strategy.setup.shards)
-        # DistributedDataParallel exchanges dense gradients, and a GPU makes one faster than it sorts a sparse one.
-        self._tables = Tables(model if on_cpu and (sharded or strategy.replicas_are != "processes") else None)
-        # With shards, no operation is divided among threads. They take whole tensors instead.
+        # DDP all-reduces dense gradients, and on a GPU a dense gradient is faster than coalescing a sparse one.
+        sparse = on_cpu and (sharded or strategy.replicas_are != "processes")
+        self._embedding_grads = SparseEmbeddingGrads(model if sparse else None)
+        # With shards, torch's intra-op threads are off, so whole tensors are divided among our own threads.
         self._threads = strategy.setup.shards_at_once if on_cpu and sharded else None
-        self._unread_norm: tuple[str, Tensor] | None = None
+        self._unchecked_norm: tuple[str, Tensor] | None = None
 
     def __call__(self, parts: Sequence[PartInputs], rate: float, name: str = "an update") -> list[list[HeadOutput]]:
         """Make the update at `rate` times the peak learning rates, and return the results of each part's batches."""
@@ -77,26 +78,26 @@ class Updater:
         if gradients := add_terms(terms()):
             for weight, gradient in gradients.items():
                 weight.grad = gradient
-            self._unread_norm = name, self._step(rate)
+            self._unchecked_norm = name, self._step(rate)
             self.optimizer.zero_grad()
         return results
 
     def check(self) -> None:
-        """Raise if the last gradient was not finite. That waits for a GPU, so it is left until the host must anyway."""
-        unread, self._unread_norm = self._unread_norm, None
-        if unread and not unread[1].isfinite() and (not self.scaler.is_enabled() or self.scaler.get_scale() < 1e-6):
-            raise RunError(f"{unread[0]}: the gradient's norm is {float(unread[1])}. {_ADVICE}")
+        """Raise if the last gradient was not finite. This syncs with the GPU, so it is put off until the next sync."""
+        last, self._unchecked_norm = self._unchecked_norm, None
+        if last and not last[1].isfinite() and (not self.scaler.is_enabled() or self.scaler.get_scale() < 1e-6):
+            raise RunError(f"{last[0]}: the gradient's norm is {float(last[1])}. {_ADVICE}")
 
     def accumulate(self, batches: Sequence[Batch], spec: ForwardSpec, loss_scale: float = 1.0) -> list[HeadOutput]:
-        """Leave the gradient of `loss_scale` times the mean loss over all the batches, on this pass's weights alone."""
+        """Set `.grad` to the gradient of `loss_scale` times the mean loss over the batches, for what `spec` trains."""
         assert len(batches) == 1 or not self.strategy.setup.shards, "the shards are those of the whole part"
-        # The true divisor is known only after the last head has run. The number of examples stands in for it, and
-        # for most heads is the same.
+        # The loss count is known only after the last forward pass. Divide by the number of examples, which for most
+        # heads is the same, and correct it below.
         examples = sum(map(size, batches))
         weight = self.scaler.scale(torch.full((), loss_scale / examples, device=self.strategy.device))
         results = [self.strategy.train(batch, spec, weight, batch is batches[-1]) for batch in batches]
 
-        # Some wrappers give an idle head a gradient of zero and others none, and an optimizer tells the two apart.
+        # Some wrappers give an idle head a zero gradient and others None, which an optimizer treats differently.
         trainable = set(self.model.trainable_parameters(spec))
         count = sum(result.loss_count for result in results)
         for parameter in self._weights:
@@ -109,9 +110,9 @@ class Updater:
         return results
 
     def _term(self, part: PartInputs) -> LossTerm:
-        # Shards are exchanged in a form that is fixed beforehand, and a tied head makes a table's gradient dense.
+        # With shards, each gradient must be known in advance to be sparse or dense, and a tied embedding's is dense.
         tied = set(self.model.branch(part.spec.head).parameters()) if self.strategy.setup.shards else ()
-        with self._tables.sparse(but=tied):
+        with self._embedding_grads.sparse(exclude=tied):
             results = self.accumulate(*part)
         gradient: dict[Tensor, Tensor] = {}
         for weight in self._weights:
@@ -120,12 +121,12 @@ class Updater:
         return LossTerm(results, gradient if any(result.loss_count for result in results) else {})
 
     def _step(self, rate: float) -> Tensor:
-        """Clip the gradient and apply it; in fp16, unless it overflowed. Returns its norm from before."""
+        """Clip the gradient and step, unless it overflowed in fp16. Returns its norm before clipping."""
         self.scaler.unscale_(self.optimizer)
         present = (parameter.grad for parameter in self._weights if parameter.grad is not None)
         norm = self._clip([gradient.values() if gradient.is_sparse else gradient for gradient in present])
-        set_rate(self.optimizer, rate)
-        with self._tables.dense():
+        scale_lr(self.optimizer, rate)
+        with self._embedding_grads.dense():
             if not self._threads:
                 self.scaler.step(self.optimizer)
             elif norm.isfinite():

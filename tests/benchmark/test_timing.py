@@ -51,7 +51,7 @@ def test_the_needed_operations_are_those_that_torch_counts(tiny_model, tmp_path)
     with FlopCounterMode(display=False) as counter:
         model.train()(one, ForwardSpec("toy"))
     length, head = len(one["input_ids"].values), 2 * (32 * 32 + 32 * 3)
-    assert speed.needed_operations([length], 2, 32, 2, 64) == counter.get_total_flops() - head
+    assert speed.forward_flops([length], 2, 32, 2, 64) == counter.get_total_flops() - head
 
 
 def test_an_ablation_runs_beside_the_default(small, tmp_path, capsys):
@@ -98,12 +98,12 @@ def test_each_switch_changes_something_that_exists(switch, monkeypatch):
         (last_layer, "SHORTCUTS"),
         (optimizers, "_CLASSES"),
         (attention, "TOKENS_PER_RUN"),
-        (sparse_embedding_grads, "LARGE"),
+        (sparse_embedding_grads, "MIN_ROWS"),
     ]
     settings += [
         (layout, "GROUP_COST"),
         (layout, "GPU_GROUP_COST"),
-        (onednn_linear, "FEWEST_ROWS"),
+        (onednn_linear, "MIN_ROWS"),
         (evaluation, "SORTED_BATCHES"),
         (allocator, "KEPT_BYTES"),
     ]

@@ -12,10 +12,10 @@ pytestmark = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Takes oneDNN's way on any processor, and lists the products that went there."""
-    seen, product = [], onednn_linear.product
+    """Forces oneDNN on any CPU, and lists the input shapes of its matmuls."""
+    seen, forward = [], onednn_linear.linear_forward
     monkeypatch.setattr(onednn_linear, "onednn_is_faster", lambda: True)
-    monkeypatch.setattr(onednn_linear, "product", lambda rows, *rest: seen.append(rows.shape) or product(rows, *rest))
+    monkeypatch.setattr(onednn_linear, "linear_forward", lambda x, *rest: seen.append(x.shape) or forward(x, *rest))
     return seen
 
 
@@ -49,7 +49,7 @@ def test_switching_onednn_off_in_torch_is_honoured(calls, monkeypatch):
 
 def test_few_rows_and_16_bits_are_left_to_torch(calls):
     linear = layer()
-    linear(torch.randn(onednn_linear.FEWEST_ROWS - 1, 24))
+    linear(torch.randn(onednn_linear.MIN_ROWS - 1, 24))
     with torch.autocast("cpu", torch.bfloat16):
         assert linear(torch.randn(100, 24)).dtype == torch.bfloat16
     assert not calls
@@ -58,10 +58,10 @@ def test_few_rows_and_16_bits_are_left_to_torch(calls):
 @pytest.mark.parametrize("options", [{}, {"gradient_checkpointing": True}, {"lora": LoraOptions(rank=2)}])
 def test_a_step_is_the_same_by_either_library(options, tiny_model, tmp_path, calls, monkeypatch):
     model, batch = build(tiny_model(), tmp_path, **options)
-    monkeypatch.setattr(onednn_linear, "FEWEST_ROWS", 10**9)
+    monkeypatch.setattr(onednn_linear, "MIN_ROWS", 10**9)
     calls.clear()
     expected = step(model.train(), batch)
     assert not calls
-    monkeypatch.setattr(onednn_linear, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(onednn_linear, "MIN_ROWS", 1)
     support.assert_same_tensors(step(model, batch), expected, 2e-5)
     assert calls

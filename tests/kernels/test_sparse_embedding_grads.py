@@ -19,11 +19,10 @@ PROSE = "tasks.prose { kind = masked_lm, train = mood/train.tsv, val = mood/val.
 def test_sparse_gradients_make_the_dense_update(settings, lab, monkeypatch):
     run = "pretrain_tasks = [mood, size], max_epochs = 1, adam_epsilon = 1e-4"
     lab.run(run, settings, "run_name = dense")
-    seen, gradients = [], sparse_embedding_grads.Tables._sparse_gradients
-    monkeypatch.setattr(sparse_embedding_grads, "LARGE", 100)
-    monkeypatch.setattr(
-        sparse_embedding_grads.Tables, "_sparse_gradients", lambda own: (seen.append(x) or x for x in gradients(own))
-    )
+    grads = sparse_embedding_grads.SparseEmbeddingGrads
+    seen, gradients = [], grads._sparse_gradients
+    monkeypatch.setattr(sparse_embedding_grads, "MIN_ROWS", 100)
+    monkeypatch.setattr(grads, "_sparse_gradients", lambda own: (seen.append(x) or x for x in gradients(own)))
     lab.run(run, settings)
     found, expected = ({k: v for k, v in lab.tensors(name).items() if "key.bias" not in k} for name in ("run", "dense"))
     support.assert_same_tensors(found, expected, 1e-5)  # a key's bias has no effect, so its gradient is all rounding

@@ -66,12 +66,12 @@ class Prose(MaskedLMTask):
         return (Example(text=" ".join(words)) for words in _texts())
 
 
-def by_plain_torch(model, batch, work, count):
+def by_plain_torch(model, batch, spec, count):
     """The gradient and the loss of each shard by an ordinary backward pass, added up as the manual says."""
-    weights, gradients, losses = model.trainable_parameters(work), [], []
+    weights, gradients, losses = model.trainable_parameters(spec), [], []
     for rows in cut_by_length(batch, count):
         with mock.patch("torch.is_autocast_cache_enabled", lambda: False):
-            result = model(model_inputs(take(batch, rows), weights[0].device), work)
+            result = model(model_inputs(take(batch, rows), weights[0].device), spec)
         weight = torch.full((), 1 / len(batch["idx"]), device=weights[0].device)
         gradients.append(torch.autograd.grad(result.loss_sum * weight, weights))
         losses.append((float(result.loss_sum.detach()), float(result.loss_count)))
@@ -90,7 +90,7 @@ def gradients_are_those_of_plain_torch(folder, seeds, strategy_for):
             chance = random.Random(seed)
             task, data = chance.choice(list(zip(tasks, datasets, strict=True)))
             batch = data.batch(np.array(chance.sample(range(EXAMPLES), chance.choice((1, 2, 3, 7, 16, 33)))))
-            work, strategy = ForwardSpec(task.name, seed, train_encoder=chance.random() < 0.8), strategy_for(chance)
+            spec, strategy = ForwardSpec(task.name, seed, train_encoder=chance.random() < 0.8), strategy_for(chance)
             model.precision, large = chance.choice(("fp32", "bf16", "fp16")), chance.choice((1, 1000, 10**9))
             with (
                 mock.patch.multiple(shards, LARGE=large, LARGE_AMONG_THREADS=large),
@@ -98,13 +98,13 @@ def gradients_are_those_of_plain_torch(folder, seeds, strategy_for):
             ):
                 strategy.prepare(model.train())
                 updater = Updater(model, strategy, TrainOptions())
-                [result], found = updater._term(PartInputs([batch], work))
+                [result], found = updater._term(PartInputs([batch], spec))
                 strategy.release()
             if not result.loss_count:
                 assert not found
                 continue
-            with updater._tables.sparse(but=set(model.branch(task.name).parameters())):
-                loss, expected = by_plain_torch(model, batch, work, strategy.setup.shards)
+            with updater._embedding_grads.sparse(exclude=set(model.branch(task.name).parameters())):
+                loss, expected = by_plain_torch(model, batch, spec, strategy.setup.shards)
             assert result.loss_sum == loss and found.keys() == expected.keys(), seed
             assert all(bits(found[weight]) == bits(expected[weight]) for weight in found), seed
             assert all(found[weight].is_sparse == expected[weight].is_sparse for weight in found)

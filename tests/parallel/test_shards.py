@@ -122,7 +122,7 @@ def test_several_parts_move_the_weights_by_the_sum_of_their_mean_losses(count, m
     parts = [
         PartInputs([data.batch(range(8))], ForwardSpec(t.name, 1), 0.5) for t, data in zip(tasks, datasets, strict=True)
     ]
-    results = [model.train()(part.batches[0], part.work) for part in parts]
+    results = [model.train()(part.batches[0], part.spec) for part in parts]
     weights = list(model.parameters())
     slopes = torch.autograd.grad(sum(0.5 * result.loss_sum / result.loss_count for result in results), weights)
     expected = [(weight - slope).detach() for weight, slope in zip(weights, slopes, strict=True)]
@@ -143,15 +143,15 @@ def test_a_second_pass_replays_the_first_so_a_loss_can_span_the_update(tiny_mode
     def loss(vectors):
         return torch.nn.functional.cross_entropy(vectors[:6] @ vectors[6:].T, torch.arange(6))
 
-    task, strategy, work = Parity(), on_threads(4, 2), ForwardSpec("parity", 7)
+    task, strategy, spec = Parity(), on_threads(4, 2), ForwardSpec("parity", 7)
     task.build_head = lambda backbone: Cached()
     model, data = Rig(strategy, tiny_model(), tmp_path).build(task)
     batch, weights = data.batch(range(12)), list(model.parameters())
-    expected = torch.autograd.grad(loss(model.train()(batch, work).outputs["vectors"]), weights)
+    expected = torch.autograd.grad(loss(model.train()(batch, spec).outputs["vectors"]), weights)
     strategy.prepare(model)
-    vectors = strategy.evaluate(batch, work).outputs["vectors"].requires_grad_()
+    vectors = strategy.evaluate(batch, spec).outputs["vectors"].requires_grad_()
     [slopes] = torch.autograd.grad(loss(vectors), vectors)
-    replayed = strategy.train({**batch, "slopes": slopes}, work, torch.ones(()), last=True)
+    replayed = strategy.train({**batch, "slopes": slopes}, spec, torch.ones(()), last=True)
     assert torch.equal(replayed.outputs["vectors"], vectors)
     torch.testing.assert_close([weight.grad for weight in weights], list(expected), atol=1e-5, rtol=0)
 
@@ -174,14 +174,14 @@ class Tangled(Head):
 @pytest.mark.parametrize("count", [1, 2, 5])
 def test_every_weight_gets_a_gradient_of_its_own(count, large, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "LARGE", large)
-    task, strategy, work = Parity(), on_threads(count), ForwardSpec("parity")
+    task, strategy, spec = Parity(), on_threads(count), ForwardSpec("parity")
     task.build_head = lambda backbone: Tangled()
     model, data = Rig(strategy, tiny_model(), tmp_path).build(task)
     batch, weights = data.batch(range(8)), list(model.branch("parity").parameters())
-    results = [model.eval()(data.batch(rows), work) for rows in cut_by_length(batch, count)]
+    results = [model.eval()(data.batch(rows), spec) for rows in cut_by_length(batch, count)]
     expected = torch.autograd.grad(sum(result.loss_sum for result in results), weights)
     strategy.prepare(model)
-    strategy.train(batch, work, torch.ones(()), last=True)
+    strategy.train(batch, spec, torch.ones(()), last=True)
     torch.testing.assert_close([weight.grad.mul_(2) for weight in weights], [2 * slope for slope in expected])
     assert all(weight.grad.stride() == weight.stride() for weight in weights)
 

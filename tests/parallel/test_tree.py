@@ -29,7 +29,7 @@ def test_any_order_of_arrival_gives_the_same_bits_and_leaves_the_shards_gradient
 def test_sparse_rows_add_up_as_dense_ones_do():
     chance = random.Random(0)
     leaves = [awkward(chance, 30, 4) * (torch.arange(30) % step == 0)[:, None] for step in (2, 3, 5, 7, 31)]
-    found = tree.total(5, [(range(i, i + 1), tree.Rows.of(leaf)) for i, leaf in enumerate(leaves)])
+    found = tree.total(5, [(range(i, i + 1), tree.SparseRows.of(leaf)) for i, leaf in enumerate(leaves)])
     assert torch.equal(found.as_sparse((30, 4)).to_dense(), pairwise(leaves)) and len(found.indices) < 30
 
 
