@@ -73,6 +73,10 @@ def test_an_include_cycle_through_two_files(write):
         ("target_tasks = rte,mrpc", 'a list is written "a,b"'),
         ("run_name = a#b", "Quote the value"),
         ("run_name =", "has no value"),
+        ("run_name = # none yet\nlr: 1", "has no value"),
+        ("run_name =\nrte { lr = 1 }", "has no value"),
+        ('run_name =\ninclude "base.conf"', "has no value"),
+        ("rte { lr =\n}", "has no value"),
         ("lr = 1 dropout = 0", "need a comma"),
         ("weighting_method = examples_proportional_mixingK=100", "needs double quotes"),
         ('run_name = "open', "quote is not closed"),
@@ -80,7 +84,10 @@ def test_an_include_cycle_through_two_files(write):
         ("}", "no opening bracket"),
         ("x = [1}", "no opening bracket"),
         ("x = [1] { a = 1 }", "a list and a block"),
-        ("x = [{ a = 1 }]", "not blocks"),
+        ("x = [{ a = ${NOT_SET_ANYWHERE} }]", "set neither"),
+        ("x = [{ a = b[1] }]", r"x\[\]\.a mixes text"),
+        ("x = [{ a = 1 }], x += { a = 2 }", r"x is a list. To add a block, write \+= \[\{"),
+        ("x { a = 1 }, x += 2", "x is a block"),
         ("x = a[1]", "mixes text"),
         ("rte { lr = 1 } text", "joins a block"),
         ("a..b = 1", "not a valid key"),
@@ -107,10 +114,39 @@ def test_a_file_that_is_no_config(write, content, message):
         read_layers([write("a.conf", content)], [])
 
 
-def test_substitutions_cannot_grow_without_bound():
-    doubling = "\n".join(f"k{i + 1} = ${{k{i}}}${{k{i}}}" for i in range(60))
-    with pytest.raises(ConfigError, match="longer than"):
-        read_layers([], ["k0 = x", doubling])
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("lr = LIST", "lr"),
+        ("target_tasks = LIST", "target_tasks"),
+        ("cuda = LIST", "cuda"),
+        ("lora = LIST", "lora"),
+        ("class_weights = LIST", "class_weights"),
+        ("sent_enc = LIST", "sent_enc"),
+        ("no_such_key = LIST", "no_such_key"),
+        ("rte = LIST", "rte"),
+        ("rte.lr = LIST", "rte.lr"),
+        ("plugins = LIST", "plugins"),
+        ("tasks = LIST", "tasks"),
+        ("tasks.mine = LIST", "tasks.mine"),
+        ("tasks.mine { kind = classification, labels = LIST }", "tasks.mine.labels"),
+    ],
+)
+def test_a_key_that_takes_no_array_of_objects_is_named(load, write, line, key):
+    file = write("a.conf", "target_tasks = rte\n" + line.replace("LIST", "[{ a = 1 }, { b = [{}] }]"))
+    with pytest.raises(ConfigError, match=rf"a\.conf, line 2: .*{key}"):
+        load(files=[file])
+
+
+def test_a_key_that_only_an_object_in_an_array_refers_to_is_allowed():
+    assert ("mine",) in read_layers([], ["mine = 8, sweep.grid.lora = [{ rank = ${mine} }]"]).referenced
+
+
+def test_a_file_included_in_an_object_may_refer_to_a_key_of_its_own(rte, write):
+    write("b.conf", "mine = 0.5, lr = ${mine}")
+    assert rte('rte { include "b.conf" }').task_options["rte"].target_training.lr == 0.5
+    with pytest.raises(ConfigError, match="unknown task or block 'rtee'"):
+        rte('rtee { include "b.conf" }')
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

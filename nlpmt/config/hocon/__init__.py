@@ -1,1 +1,1 @@
-"""Parses HOCON into values that keep their text, file and line."""
+"""Read HOCON into values that keep their text, file and line: `scanner`, then `statements`, then `resolve`."""

@@ -1,10 +1,13 @@
-"""Resolved config values. They are still text, and each knows where it was written."""
+"""Define the values of a resolved config, each with its file and line, and the limit on their total size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nlpmt.errors import ConfigError
+
+MAX_SIZE = 10_000_000
+VALUE_SIZE = 50  # what a value counts towards MAX_SIZE, beside the characters of its key and text
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,7 @@ class Origin:
     line: int
     folder: Path
     bundled: bool = False
-    order: int = 0  # over all layers; decides between two spellings of one key
+    order: int = 0  # the statement's position over all layers; of a key and its alias, the later one wins
 
     def __str__(self) -> str:
         return f"{self.source}, line {self.line}"
@@ -26,7 +29,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Text:
-    """One value as typed. The key that receives it decides whether it is a number, a switch or a name."""
+    """A simple value, as written. Its key's type decides whether it is a number, a boolean or a string."""
 
     text: str
     quoted: bool
@@ -35,7 +38,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Items:
-    """A list."""
+    """A HOCON array, which messages call a list."""
 
     items: tuple["Node", ...]
     origin: Origin
@@ -43,7 +46,7 @@ class Items:
 
 @dataclass(frozen=True)
 class Block:
-    """A HOCON object."""
+    """A HOCON object, which messages call a block."""
 
     entries: Mapping[str, "Node"]
     origin: Origin
@@ -53,8 +56,28 @@ Node = Text | Items | Block
 KeyPath = tuple[str, ...]
 
 
+class SizeBudget:
+    """Counts what includes or substitutions copy, since a few lines can double a config again and again."""
+
+    spent = 0
+
+    def spend(self, size: int, origin: Origin) -> None:
+        self.spent += size
+        if self.spent > MAX_SIZE:
+            raise origin.error(
+                f"includes or substitutions expand the config beyond the limit of {MAX_SIZE:,} characters. "
+                "Look for a file or a value that is repeated at every step."
+            )
+
+
+def size_of(node: Node) -> int:
+    if isinstance(node, Block):
+        return VALUE_SIZE + sum(len(name) + size_of(value) for name, value in node.entries.items())
+    return VALUE_SIZE + (len(node.text) if isinstance(node, Text) else sum(size_of(item) for item in node.items))
+
+
 def listed(node: Node) -> tuple[Node, ...]:
-    """The members of a list, whether it was written `[a, b]` or `"a,b"`."""
+    """The elements of an array, whether it was written `[a, b]` or `"a,b"`."""
     if isinstance(node, Text):
         parts = (part.strip() for part in node.text.split(","))
         return tuple(replace(node, text=part, quoted=False) for part in parts if part)

@@ -1,42 +1,75 @@
-"""Merge assignments and resolve substitutions, after the last layer has had its say."""
+"""Merge the statements of all layers into one object, and resolve its substitutions."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import groupby
 from pathlib import Path
 
-from nlpmt.config.hocon.nodes import Block, Items, KeyPath, Node, Origin, Text, is_none, listed
-from nlpmt.config.hocon.scanner import Comma, Reference, Space
-from nlpmt.config.hocon.statements import Brackets, Piece, Statement
+from nlpmt.config.hocon.nodes import Block, Items, KeyPath, Node, Origin, SizeBudget, Text, is_none, listed, size_of
+from nlpmt.config.hocon.scanner import Comma, Space, Substitution
+from nlpmt.config.hocon.statements import Braces, Brackets, Piece, Statement
 
-MAX_VALUE_SIZE = 100_000
+_Lookup = Callable[[KeyPath], Node | None]
 
 
 def resolve(statements: Sequence[Statement], fallbacks: Mapping[str, str]) -> Block:
-    """The merged config. A substitution is sought in it, then in the environment, then in `fallbacks`."""
-    return _Resolver(statements, fallbacks).block((), [], len(statements), Origin("the config", 1, Path.cwd()))
+    """The merged config. A substitution is looked up in it, then in the environment, then in `fallbacks`."""
+    origin = Origin("the config", 1, Path.cwd())
+
+    def from_environment(path: KeyPath) -> Node | None:
+        name = ".".join(path)
+        text = os.environ.get(name, fallbacks.get(name)) if name.isprintable() else None
+        return None if text is None else Text(text, False, origin)
+
+    resolver = _Resolver(list(_flatten(statements)), from_environment, SizeBudget())
+    return resolver.merged((), [], len(resolver.statements), origin)
 
 
 def referenced(statements: Sequence[Statement]) -> frozenset[KeyPath]:
-    """The keys that some other key's substitution refers to, with the blocks around them."""
+    """The keys that some other key's substitution refers to, with the objects around them."""
     return frozenset(
-        reference.path[:length]
-        for statement in statements
-        for reference in _references(statement.pieces)
-        if not _overlap(reference.path, statement.path)
-        for length in range(1, len(reference.path) + 1)
+        base + substitution.path[:length]
+        for statement in _flatten(statements)
+        for substitution in _substitutions(statement.pieces)
+        for base in ((), () if substitution.optional else statement.included_at)
+        if not _overlap(base + substitution.path, statement.path)
+        for length in range(1, len(substitution.path) + 1)
     )
 
 
-def _references(pieces: Sequence[Piece]) -> Iterator[Reference]:
+def _flatten(statements: Sequence[Statement], prefix: KeyPath = (), included_at: KeyPath = ()) -> Iterator[Statement]:
+    """Objects merge, so `a = ${b} { c.d = 1 }` becomes `a = ${b}`, `a {}`, `a.c {}` and `a.c.d = 1`."""
+    for statement in statements:
+        path, origin = prefix + statement.path, statement.origin
+        for length in range(len(prefix) + 1, len(path)):
+            yield Statement(path[:length], (), origin)
+        if not any(isinstance(piece, Braces) for piece in statement.pieces):
+            yield Statement(path, statement.pieces, origin, statement.appends, included_at)
+            continue
+        for piece in statement.pieces:
+            if isinstance(piece, Braces):
+                if statement.path:
+                    yield Statement(path, (), origin, statement.appends)
+                yield from _flatten(piece.statements, path, included_at if statement.path else path)
+            elif isinstance(piece, Substitution):
+                yield Statement(path, (piece,), origin, included_at=included_at)
+            elif isinstance(piece, Brackets):
+                raise origin.error("a list and a block cannot be joined into one value.")
+            elif not isinstance(piece, Space):
+                raise origin.error(f"{'.'.join(path)} joins a block and other text. Is a comma missing?")
+
+
+def _substitutions(pieces: Sequence[Piece]) -> Iterator[Substitution]:
     for piece in pieces:
-        if isinstance(piece, Reference):
+        if isinstance(piece, Substitution):
             yield piece
         elif isinstance(piece, Brackets):
-            for member in piece.members:
-                yield from _references(member)
+            yield from _substitutions([inner for element in piece.elements for inner in element])
+        elif isinstance(piece, Braces):
+            yield from _substitutions([inner for statement in piece.statements for inner in statement.pieces])
 
 
 def _overlap(a: KeyPath, b: KeyPath) -> bool:
@@ -53,110 +86,134 @@ def _merge(earlier: Node | None, later: Node) -> Node:
 class _Resolver:
     """Looks keys up from the last statement backwards, so that an overridden substitution is never evaluated."""
 
-    def __init__(self, statements: Sequence[Statement], fallbacks: Mapping[str, str]) -> None:
+    def __init__(self, statements: list[Statement], outer: _Lookup, budget: SizeBudget) -> None:
         self.statements = statements
-        self.fallbacks = fallbacks
+        self.outer = outer  # finds what these statements do not set
+        self.budget = budget
         self.values: dict[int, Node | None] = {}
         self.pending: list[int] = []
-        self.setters: dict[KeyPath, list[int]] = defaultdict(list)
-        self.children: dict[KeyPath, list[str]] = defaultdict(list)
+        self.openings: dict[KeyPath, list[int]] = defaultdict(list)  # `a {}` and `a = ${a}` change no key inside a
+        self.assignments: dict[KeyPath, list[int]] = defaultdict(list)
+        self.children: dict[KeyPath, dict[str, None]] = defaultdict(dict)
         for index, statement in enumerate(statements):
-            if statement.path not in self.setters:
-                self.children[statement.path[:-1]].append(statement.path[-1])
-            self.setters[statement.path].append(index)
+            opens = all(isinstance(piece, Substitution) and piece.path == statement.path for piece in statement.pieces)
+            (self.openings if opens else self.assignments)[statement.path].append(index)
+            self.children[statement.path[:-1]][statement.path[-1]] = None
 
     def lookup(self, path: KeyPath, before: int) -> Node | None:
         """The value at `path`, going by the first `before` statements."""
-        setters = [index for length in range(len(path)) for index in self.setters[path[: length + 1]] if index < before]
-        blocks: list[Block] = []
-        for index in sorted(setters, reverse=True):
-            node, rest = self.evaluate(index), path[len(self.statements[index].path) :]
+        indices = self.openings[path] + [i for end in range(len(path)) for i in self.assignments[path[: end + 1]]]
+        objects: list[Block] = []
+        appended: list[Node] = []
+        extends = False
+        for index in sorted((index for index in indices if index < before), reverse=True):
+            statement = self.statements[index]
+            node, rest = self._evaluate(index), path[len(statement.path) :]
             while rest and isinstance(node, Block):
                 node, rest = node.entries.get(rest[0]), rest[1:]
+            if node is None:
+                continue
             if isinstance(node, Block):
-                blocks.append(node)
-            elif node is not None:
-                if not blocks and not rest:
-                    return node
+                if appended:
+                    raise appended[-1].origin.error(f"{'.'.join(path)} is a block, so += needs a block too.")
+                objects.append(node)
+                extends = statement.appends and statement.path == path
+            elif extends and not rest and any(isinstance(item, Block) for item in listed(node)):
+                raise objects[-1].origin.error(f"{'.'.join(path)} is a list. To add a block, write += [{{ ... }}].")
+            elif objects or rest:
                 break
-        return self.block(path, blocks, before, blocks[0].origin) if blocks else None
+            elif statement.appends and statement.path == path:
+                appended.append(node)
+            elif appended:
+                appended += [] if is_none(node) else [node]
+                break
+            else:
+                return node
+        if appended:
+            return Items(tuple(item for node in reversed(appended) for item in listed(node)), appended[0].origin)
+        return self.merged(path, objects, before, objects[0].origin) if objects else None
 
-    def block(self, path: KeyPath, layers: list[Block], before: int, origin: Origin) -> Block:
-        names = dict.fromkeys([*(name for layer in layers for name in layer.entries), *self.children[path]])
+    def merged(self, path: KeyPath, objects: list[Block], before: int, origin: Origin) -> Block:
+        """The object at `path`, from the `objects` assigned to it and the statements that set its keys."""
+        if len(objects) == 1 and not self.children[path]:
+            return objects[0]
+        names = dict.fromkeys([*(name for layer in objects for name in layer.entries), *self.children[path]])
         found = {name: self.lookup((*path, name), before) for name in names}
         return Block({name: node for name, node in found.items() if node is not None}, origin)
 
-    def evaluate(self, index: int) -> Node | None:
-        """What one statement assigns; None when it consists of optional substitutions that are all unset."""
+    def _evaluate(self, index: int) -> Node | None:
+        """The right-hand side of one statement; None if it has only optional substitutions that are unset."""
         if index in self.values:
             return self.values[index]
         statement = self.statements[index]
         origin = replace(statement.origin, order=index)
+        if not statement.pieces:
+            return Block({}, origin)
         if index in self.pending:
             cycle = [".".join(self.statements[i].path) for i in (*self.pending[self.pending.index(index) :], index)]
             raise origin.error(f"the substitutions form a cycle: {' -> '.join(cycle)}.")
         self.pending.append(index)
-        node = self._value(statement.pieces, index, origin) if statement.pieces else Block({}, origin)
-        if statement.appends and isinstance(node, Text | Items):
-            earlier = self.lookup(statement.path, index)
-            if isinstance(earlier, Block):
-                raise origin.error(f"{'.'.join(statement.path)} is a block, so += needs a block too.")
-            node = Items((() if earlier is None or is_none(earlier) else listed(earlier)) + listed(node), origin)
-        size = len(node.text) if isinstance(node, Text) else len(node.items) if isinstance(node, Items) else 0
-        if size > MAX_VALUE_SIZE:
-            raise origin.error(f"the value of {'.'.join(statement.path)} is longer than {MAX_VALUE_SIZE:,}.")
+        runs = [list(run) for comma, run in groupby(statement.pieces, lambda p: isinstance(p, Comma)) if not comma]
+        node = self._bare_array(runs, origin) if len(runs) > 1 else self._concatenate(runs[0], origin)
         self.values[self.pending.pop()] = node
         return node
 
-    def _value(self, pieces: Sequence[Piece], index: int, origin: Origin) -> Node | None:
-        runs = [list(run) for is_comma, run in groupby(pieces, lambda p: isinstance(p, Comma)) if not is_comma]
-        if len(runs) == 1:
-            return self._join(runs[0], index, origin)
-        members = [node for run in runs if (node := self._join(run, index, origin)) is not None]
-        return Items(tuple(i for m in members for i in (m.items if isinstance(m, Items) else (m,))), origin)
+    def _bare_array(self, elements: Sequence[Sequence[Piece]], origin: Origin) -> Items:
+        """`a,b` in the overrides. An array among its elements is spliced in, so that `${list},c` appends."""
+        parts = (node.items if isinstance(node, Items) else (node,) for node in self._array(elements, origin).items)
+        return Items(tuple(item for part in parts for item in part), origin)
 
-    def _join(self, pieces: Sequence[Piece], index: int, origin: Origin) -> Node | None:
-        parts = [part for piece in pieces if (part := self._part(piece, index, origin)) is not None]
-        solid = [at for at, part in enumerate(parts) if not isinstance(part, Space)]
-        if not solid:
-            return None
+    def _array(self, elements: Sequence[Sequence[Piece]], origin: Origin) -> Items:
+        nodes = [self._concatenate(element, origin) for element in elements]
+        return Items(tuple(node for node in nodes if node is not None), origin)
+
+    def _concatenate(self, pieces: Sequence[Piece], origin: Origin) -> Node | None:
+        parts = [part for piece in pieces if (part := self._resolve_piece(piece, origin)) is not None]
         nodes = [part for part in parts if not isinstance(part, Space)]
-        if texts := [node for node in nodes if isinstance(node, Text)]:
-            if len(texts) == len(nodes):
-                inner = parts[solid[0] : solid[-1] + 1]
-                text = "".join(part.text for part in inner if isinstance(part, Text | Space))
-                return Text(text, any(node.quoted for node in texts), origin)
-        elif all(isinstance(node, Items) for node in nodes):
+        if not nodes:
+            return None
+        if all(isinstance(node, Items) for node in nodes):
             return Items(tuple(item for node in nodes for item in listed(node)), origin)
-        elif all(isinstance(node, Block) for node in nodes):
-            merged: Node = Block({}, origin)
-            for node in nodes:
-                merged = _merge(merged, node)
-            return replace(merged, origin=origin)
-        key = ".".join(self.statements[index].path)
+        if all(isinstance(node, Block) for node in nodes):
+            return replace(reduce(_merge, nodes), origin=origin)
+        if all(isinstance(node, Text) for node in nodes):
+            places = [at for at, part in enumerate(parts) if isinstance(part, Text)]
+            text = "".join(part.text for part in parts[places[0] : places[-1] + 1] if isinstance(part, Text | Space))
+            return Text(text, any(isinstance(node, Text) and node.quoted for node in nodes), origin)
+        key = ".".join(self.statements[origin.order].path)
         raise origin.error(f"{key} mixes text, lists or blocks in one value. Text with brackets needs double quotes.")
 
-    def _part(self, piece: Piece, index: int, origin: Origin) -> Node | Space | None:
+    def _resolve_piece(self, piece: Piece, origin: Origin) -> Node | Space | None:
+        statement = self.statements[origin.order]
         if isinstance(piece, Brackets):
-            members = (self._join(member, index, origin) for member in piece.members)
-            return Items(tuple(member for member in members if member is not None), origin)
-        if isinstance(piece, Reference):
-            return self._substitute(piece, index)
+            return self._array(piece.elements, origin)
+        if isinstance(piece, Braces):
+            # An object in an array has no path that a substitution could name, so it is resolved on its own.
+            path = (f"{'.'.join(statement.path)}[]",)
+            fields = list(_flatten(piece.statements, path, statement.included_at))
+            inner = _Resolver(fields, lambda wanted: self._find(wanted, origin.order), self.budget)
+            return inner.merged(path, [], len(fields), origin)
+        if isinstance(piece, Substitution):
+            return self._substitute(piece, origin.order)
         assert not isinstance(piece, Comma)
         return piece
 
-    def _substitute(self, reference: Reference, index: int) -> Node | None:
-        looks_back = _overlap(reference.path, self.statements[index].path)
-        node = self.lookup(reference.path, index if looks_back else len(self.statements))
-        if node is not None:
-            return node
-        name = ".".join(reference.path)
-        text = os.environ.get(name, self.fallbacks.get(name)) if name.isprintable() else None
-        if text is not None:
-            return Text(text, False, reference.origin)
-        if reference.optional:
+    def _substitute(self, substitution: Substitution, index: int) -> Node | None:
+        """A required path that the whole config lacks is then tried from the object that included its file."""
+        node = self._find(substitution.path, index)
+        if node is None and substitution.optional:
             return None
-        raise reference.origin.error(
-            f"${{{name}}} is set neither in the config nor in the environment. "
-            f"Set it, or write ${{?{name}}} if it may be missing."
-        )
+        node = node or self._find(self.statements[index].included_at + substitution.path, index)
+        if node is None:
+            name = ".".join(substitution.path)
+            raise substitution.origin.error(
+                f"${{{name}}} is set neither in the config nor in the environment. "
+                f"Set it, or write ${{?{name}}} if it may be missing."
+            )
+        self.budget.spend(size_of(node), substitution.origin)
+        return node
+
+    def _find(self, path: KeyPath, index: int) -> Node | None:
+        """The value of `${path}` in statement `index`. A self-referential substitution sees only earlier ones."""
+        self_referential = _overlap(path, self.statements[index].path)
+        return self.lookup(path, index if self_referential else len(self.statements)) or self.outer(path)

@@ -1,9 +1,10 @@
-"""Prepare HOCON text for pyhocon.
+"""Split HOCON text into tokens that keep their text and line, and an outline of its nesting for pyhocon to parse.
 
-pyhocon forgets line numbers, guesses types (`007` becomes 7, `5m` a duration) and rejects forms that jiant's configs
-use. So every key and every value is lifted out here, with its line and its exact text, and a number stands in for it.
+pyhocon cannot be given the text itself: it drops line numbers, converts values (`007` becomes 7, `5m` a duration)
+and rejects forms that jiant's configs use.
 """
 
+import json
 import re
 from dataclasses import dataclass, replace
 
@@ -13,27 +14,32 @@ MAX_DEPTH = 12
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 _QUOTED = r'"(?:[^"\\\n]|\\.)*"'
-_KEY = rf"(?:{_QUOTED}|[\w./-])++"
-_OPERATOR = r"(?:[ \t]*(\+=|=|:)|\s*(?=\{))"
-_ENTRY = re.compile(rf"({_KEY}){_OPERATOR}")
-_INCLUDE = re.compile(r"include(?=\s*\"|[ \t]+[^\s=:{+])[ \t]*", re.IGNORECASE)
-_INCLUDE_TARGET = re.compile(rf"(required\()?(file\()?({_QUOTED})(?(2)\))(?(1)\))(?=[ \t]*(?:$|[\n,}}#]|//))")
-_COMMENT = r"(?:\#|//)[^\n]*"
-_BETWEEN_ENTRIES = re.compile(rf"(?:[\s,]|{_COMMENT})++")
-_BEFORE_VALUE = re.compile(rf"(?:\s|{_COMMENT})*+(?=[{{\[])")
-_ENDS_BARE_LIST = re.compile(rf",[ \t]*(?:$|[\n,}}#]|//|{_KEY}{_OPERATOR}|{_INCLUDE.pattern})")
+_COMMENT = r"(?:\#|//)[^\n]*+"
+_GAP = rf"(?:\s|{_COMMENT})*+"
+_WORD = rf"""(?:{_QUOTED}|(?!//\s)[^\s"{{}}\[\],=\#$:+`^?!@*&\\])++"""
+_KEY = rf"{_WORD}(?:[^\S\n]++(?!//){_WORD})*+"
+_FIELD = re.compile(rf"({_KEY}){_GAP}(\+=|=|:|(?=\{{)){_GAP}")
+_INCLUDE = re.compile(r"(?i:include)(?=\s*\"|\s+(?:required|file)\(|[ \t]+[^\s=:{+])\s*")
+_INCLUDE_TARGET = re.compile(
+    rf"(required\(\s*)?(file\(\s*)?({_QUOTED})(?(2)\s*\))(?(1)\s*\))(?=[ \t]*(?:$|[\n,}}#]|//))"
+)
+_BETWEEN_FIELDS = re.compile(rf"(?:[\s,]|{_COMMENT})++")
+_ENDS_BARE_ARRAY = re.compile(
+    rf",[ \t]*(?:$|[\n,}}#]|//|{_KEY}{_GAP}(?:\+?=|\{{)|(?:{_QUOTED}|[\w./-])++\s*:|{_INCLUDE.pattern})"
+)
+# `//` is part of an unquoted string, as in a path or URL, unless whitespace follows it or a literal precedes it.
 _VALUE_TOKEN = re.compile(
     rf"""(?P<comment>{_COMMENT})
     | (?P<space>(?:[^\S\n]|\\\n)++)
-    | (?P<triple>"{{3}}(?s:.*?)"{{3,}})
+    | (?P<multiline>"{{3}}(?s:.*?)"{{3,}})
     | (?P<quoted>{_QUOTED})
-    | (?P<reference>\$\{{\??[ \t]*{_KEY}[ \t]*\}})
-    | (?P<number>{NUMBER.pattern}(?=\#|//))
-    | (?P<bare>(?:(?!//\s|//$|\\\n)[^\s"{{}}\[\],=\#$])++)
-    | (?P<mark>(?s:.))""",
+    | (?P<substitution>\$\{{\??[ \t]*{_KEY}[ \t]*\}})
+    | (?P<literal>(?:{NUMBER.pattern}|(?i:true|false|yes|no|on|off|null|none))(?=\#|//))
+    | (?P<unquoted>(?:(?!//\s|//$|\\\n)[^\s"{{}}\[\],=\#$])++)
+    | (?P<punctuation>(?s:.))""",
     re.VERBOSE,
 )
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"} | {char: char for char in '"\\/=#!'}
+_ESCAPE = re.compile(r'\\([=#!])|(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _ADVICE = {
     '"': "a quote is not closed on this line.",
     "=": "a value that contains '=' needs double quotes, and two settings on one line need a comma between them.",
@@ -42,8 +48,8 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """The key on the left of `=` or `+=`."""
+class FieldKey:
+    """The left side of a field. An include has an empty path, and its value is the file name."""
 
     path: KeyPath
     appends: bool
@@ -51,13 +57,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Include:
-    name: str
-    origin: Origin
-
-
-@dataclass(frozen=True)
-class Reference:
+class Substitution:
     path: KeyPath
     optional: bool
     origin: Origin
@@ -68,27 +68,16 @@ class Space:
     text: str
 
 
-@dataclass(frozen=True)
 class Comma:
-    """Divides a list that is written without brackets."""
+    """Separates the elements of an array without brackets, which only overrides may have."""
 
 
-Token = Assignment | Include | Reference | Space | Comma | Text
-
-
-def scan(text: str, origin: Origin, bare_lists: bool) -> tuple[str, list[Token]]:
-    """The text with `N = ` for each key and `${N}` for each part of a value, and the tokens that N counts."""
-    scanner = _Scanner(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), origin, bare_lists)
-    scanner.run()
-    return "".join(scanner.output), scanner.tokens
+Token = FieldKey | Substitution | Space | Comma | Text
 
 
 def _unquote(quoted: str) -> str:
-    def unescape(match: re.Match[str]) -> str:
-        return chr(int(match[1], 16)) if match[1] else _ESCAPES.get(match[2], match[0])
-
-    text = re.sub(r"\\(?:u([0-9a-fA-F]{4})|(.))", unescape, quoted[1:-1])
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    """An unknown escape stays as it is, as in a Windows path."""
+    return _ESCAPE.sub(lambda match: match[1] or json.loads(f'"{match[0]}"'), quoted[1:-1])
 
 
 def _key_path(key: str, origin: Origin) -> KeyPath:
@@ -98,109 +87,109 @@ def _key_path(key: str, origin: Origin) -> KeyPath:
     return tuple(re.sub(_QUOTED, lambda match: _unquote(match[0]), part) for part in parts)
 
 
-class _Scanner:
-    def __init__(self, text: str, origin: Origin, bare_lists: bool) -> None:
-        self.text = text
+class Scanner:
+    """In the `outline`, token N is written `N = ` if it is a key, and else `${N}`. Brackets and commas are kept."""
+
+    def __init__(self, text: str, origin: Origin, bare_arrays: bool) -> None:
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self.here = origin
-        self.bare_lists = bare_lists
+        self.bare_arrays = bare_arrays
         self.position = 0
-        self.output: list[str] = []
+        self.outline: list[str] = []
         self.tokens: list[Token] = []
-        self.open: list[tuple[str, Origin]] = []
+        self.unclosed: list[tuple[str, Origin]] = []
         self.in_value = False
 
-    def run(self) -> None:
-        self._take(_BETWEEN_ENTRIES)
+    def scan(self) -> tuple[str, list[Token]]:
+        self._take(_BETWEEN_FIELDS)
         braced = self.text.startswith("{", self.position)
         if braced:
             self._value_token()
         while self.position < len(self.text):
-            if braced and not self.open:
-                if not self._take(_BETWEEN_ENTRIES):
+            if braced and not self.unclosed:
+                if not self._take(_BETWEEN_FIELDS):
                     raise self.here.error("nothing may follow the brace that closes the whole config.")
-            elif self.in_value:
+            elif self.in_value or self.text[self.position] == "}":
                 self._value_token()
-            elif not self._take(_BETWEEN_ENTRIES):
-                self._entry()
-        if self.open:
-            bracket, origin = self.open[-1]
+            elif not self._take(_BETWEEN_FIELDS):
+                self._field()
+        if self.unclosed:
+            bracket, origin = self.unclosed[-1]
             raise origin.error(f"this {bracket!r} is never closed.")
+        return "".join(self.outline), self.tokens
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        match = pattern.match(self.text, self.position)
-        if match:
+        if match := self._peek(pattern):
             self.position = match.end()
             if lines := match[0].count("\n"):
                 self.here = replace(self.here, line=self.here.line + lines)
         return match
 
+    def _peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.match(self.text, self.position)
+
     def _emit(self, token: Token) -> None:
         number = len(self.tokens)
         self.tokens.append(token)
-        self.output.append(f"\n{number} = " if isinstance(token, Assignment | Include) else f"${{{number}}}")
+        self.outline.append(f"\n{number} = " if isinstance(token, FieldKey) else f"${{{number}}}")
 
-    def _entry(self) -> None:
+    def _field(self) -> None:
         origin = self.here
-        if self.text[self.position] == "}":
-            self._value_token()
-        elif self._take(_INCLUDE):
-            self._include(origin)
-        elif match := self._take(_ENTRY):
-            self._emit(Assignment(_key_path(match[1], origin), match[2] == "+=", origin))
+        if self._take(_INCLUDE):
+            match = self._take(_INCLUDE_TARGET)
+            if not match or "://" in match[3]:
+                raise origin.error('write include "file.conf". URLs, packages and substitutions cannot be included.')
+            self._emit(FieldKey((), False, origin))
+            self._emit(Text(_unquote(match[3]), True, origin))
+        elif match := self._take(_FIELD):
+            self._emit(FieldKey(_key_path(match[1], origin), match[2] == "+=", origin))
             self.in_value = True
-            rest = self.text[self.position :].lstrip(" \t")
-            if not self._take(_BEFORE_VALUE) and (not rest or rest.startswith(("\n", ",", "}", "#", "//"))):
+            next_field = "\n" in self.text[match.end(2) : match.end()] and (self._peek(_FIELD) or self._peek(_INCLUDE))
+            if next_field or self.text[self.position : self.position + 1] in ("", ",", "}"):
                 raise origin.error(f'{match[1]} has no value. Write {match[1]} = "" for an empty one.')
         else:
             found = self.text[self.position :].split("\n", 1)[0][:60]
-            hint = ' In a file, a list is written "a,b" or [a, b].' if self._follows_comma() else ""
+            after_comma = self.text[: self.position].rstrip(" \t").endswith(",")
+            hint = ' In a file, a list is written "a,b" or [a, b].' if after_comma else ""
             raise origin.error(f"expected key = value, but found {found!r}.{hint}")
-
-    def _follows_comma(self) -> bool:
-        return self.text[: self.position].rstrip(" \t").endswith(",")
-
-    def _include(self, origin: Origin) -> None:
-        match = self._take(_INCLUDE_TARGET)
-        if not match or "://" in match[3]:
-            raise origin.error('write include "file.conf". URLs, packages and substitutions cannot be included.')
-        self._emit(Include(_unquote(match[3]), origin))
-        self.output.append("{}")
 
     def _value_token(self) -> None:
         origin = self.here
-        continues_list = self.bare_lists and not _ENDS_BARE_LIST.match(self.text, self.position)
+        continues_array = self.bare_arrays and not self._peek(_ENDS_BARE_ARRAY)
         match = self._take(_VALUE_TOKEN)
         assert match
         kind, text = match.lastgroup, match[0]
-        if kind == "mark":
-            self._mark(text, origin, continues_list)
+        if kind == "punctuation":
+            self._punctuation(text, origin, continues_array)
         elif kind == "space":
-            if self.output[-1].startswith("$"):
+            if self.outline[-1].startswith("$"):
                 self._emit(Space(text.replace("\\\n", "")))
-        elif kind == "reference":
-            self._emit(Reference(_key_path(text[2:-1].lstrip("?").strip(), origin), text[2] == "?", origin))
-        elif kind in ("quoted", "triple"):
+        elif kind == "substitution":
+            self._emit(Substitution(_key_path(text[2:-1].lstrip("?").strip(), origin), text[2] == "?", origin))
+        elif kind in ("quoted", "multiline"):
             self._emit(Text(_unquote(text) if kind == "quoted" else text[3:-3], True, origin))
-        elif kind == "bare" and self.text.startswith("#", self.position):
+        elif kind == "unquoted" and self.text.startswith("#", self.position):
             raise origin.error(f"'#' starts a comment after {text!r}. Quote the value, or put a space before the '#'.")
         elif kind != "comment":
             self._emit(Text(text, False, origin))
 
-    def _mark(self, mark: str, origin: Origin, continues_list: bool) -> None:
-        in_list = bool(self.open) and self.open[-1][0] == "["
-        if mark in "{[":
-            if len(self.open) == MAX_DEPTH:
+    def _punctuation(self, char: str, origin: Origin, continues_array: bool) -> None:
+        in_array = bool(self.unclosed) and self.unclosed[-1][0] == "["
+        if char in "{[":
+            if len(self.unclosed) == MAX_DEPTH:
                 raise origin.error(f"blocks and lists may be nested at most {MAX_DEPTH} deep.")
-            self.open.append((mark, origin))
-            self.in_value = mark == "["
-        elif mark in "}]":
-            if not self.open or self.open.pop()[0] + mark not in ("{}", "[]"):
-                raise origin.error(f"this {mark!r} has no opening bracket to match it.")
+            if self.in_value:
+                self._emit(Space(""))  # pyhocon leaves a concatenation to us only if it holds a substitution
+            self.unclosed.append((char, origin))
+            self.in_value = char == "["
+        elif char in "}]":
+            if not self.unclosed or self.unclosed.pop()[0] + char not in ("{}", "[]"):
+                raise origin.error(f"this {char!r} has no opening bracket to match it.")
             self.in_value = True
-        elif mark == "," and continues_list and not in_list:
+        elif char == "," and continues_array and not in_array:
             return self._emit(Comma())
-        elif mark in ",\n":
-            self.in_value = in_list
+        elif char in ",\n":
+            self.in_value = in_array
         else:
-            raise origin.error(_ADVICE[mark])
-        self.output.append(mark)
+            raise origin.error(_ADVICE[char])
+        self.outline.append(char)

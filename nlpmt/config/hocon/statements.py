@@ -1,65 +1,75 @@
-"""Parse files and overrides into one flat list of assignments, with includes spliced in."""
+"""Parse config files and overrides into statements, and read the files that they include."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pyhocon import ConfigFactory, ConfigTree
 from pyhocon.config_tree import ConfigSubstitution, ConfigValues
-from pyhocon.exceptions import ConfigException
-from pyparsing import ParseBaseException
 
-from nlpmt.config.hocon.nodes import KeyPath, Origin, Text
-from nlpmt.config.hocon.scanner import Assignment, Comma, Include, Reference, Space, Token, scan
+from nlpmt.config.hocon.nodes import KeyPath, Node, Origin, SizeBudget, Text
+from nlpmt.config.hocon.scanner import Comma, FieldKey, Scanner, Space, Substitution
 from nlpmt.errors import ConfigError, suggest
 
 BUNDLED = Path(__file__).parents[1] / "defaults.conf"
 MAX_FILE_BYTES = 1 << 20
 
+_Files = dict[Path, "_Parser | None"]  # None while the file is being parsed
+
 
 @dataclass(frozen=True)
 class Brackets:
-    """A list whose members are not yet resolved."""
+    """An unresolved array. Each element is a value concatenation."""
 
-    members: tuple[tuple["Piece", ...], ...]
+    elements: tuple[tuple["Piece", ...], ...]
 
 
-Piece = Text | Reference | Space | Comma | Brackets
+@dataclass(frozen=True)
+class Braces:
+    """An unresolved object, whose statements have paths relative to it."""
+
+    statements: list["Statement"]
+
+
+Piece = Node | Substitution | Space | Comma | Brackets | Braces
 
 
 @dataclass(frozen=True)
 class Statement:
-    """`path = pieces`, or `path += pieces`. Without pieces it opens a block, whose entries follow."""
+    """`path = pieces` or `path += pieces`. No pieces means `path {}`, and an empty path means an include."""
 
     path: KeyPath
     pieces: tuple[Piece, ...]
     origin: Origin
     appends: bool = False
+    included_at: KeyPath = ()  # the object into which the statement's file was included
 
 
 def absolute(path: str | Path, folder: Path | None = None) -> Path:
-    """The path with `~` and `..` expanded. Links stay as they are."""
+    """The path with `~` and `..` expanded. Symbolic links stay as they are."""
     return Path(os.path.abspath(os.path.join(folder or "", os.path.expanduser(path))))
 
 
 def parse_overrides(text: str) -> list[Statement]:
-    return _Parser(text, Origin("the overrides", 1, Path.cwd()), (), bare_lists=True).statements(())
+    return _Parser(text, Origin("the overrides", 1, Path.cwd()), {}, bare_arrays=True).statements
 
 
-def parse_file(
-    name: str | Path, named_at: Origin | None = None, prefix: KeyPath = (), parents: tuple[str, ...] = ()
-) -> list[Statement]:
-    """The statements of a file, which an include at `named_at` may ask for from inside the files `parents`."""
+def parse_file(name: str | Path) -> list[Statement]:
+    return _parse_once(name, None, {}).statements
+
+
+def _parse_once(name: str | Path, named_at: Origin | None, files: _Files) -> "_Parser":
     error = named_at.error if named_at else ConfigError
     if "\0" in str(name):
         raise error(f"{str(name)!r} is not a file name.")
     path = absolute(name, named_at.folder if named_at else None)
     if not os.path.exists(path) and [part for part in Path(name).parts if part != ".."] == [BUNDLED.name]:
         path = BUNDLED
-    identity = os.path.realpath(path)
-    if identity in parents:
-        raise error(f"the includes form a cycle: {' -> '.join((*parents[parents.index(identity) :], identity))}.")
+    if parsed := files.get(path):
+        return parsed
+    if path in files:
+        chain = [str(file) for file, parser in files.items() if parser is None]
+        raise error(f"the includes form a cycle: {' -> '.join(chain[chain.index(str(path)) :])} -> {path}.")
     try:
         text = _read(path)
     except FileNotFoundError:
@@ -70,7 +80,9 @@ def parse_file(
         raise error(f"cannot read the config file {path}: {problem.strerror}.") from None
     bundled = path == BUNDLED
     origin = Origin("the bundled defaults.conf" if bundled else str(path), 1, path.parent, bundled)
-    return _Parser(text, origin, (*parents, identity), bare_lists=False).statements(prefix)
+    files[path] = None
+    files[path] = parsed = _Parser(text, origin, files, bare_arrays=False)
+    return parsed
 
 
 def _read(path: Path) -> str:
@@ -86,66 +98,38 @@ def _read(path: Path) -> str:
 
 
 class _Parser:
-    def __init__(self, text: str, origin: Origin, files: tuple[str, ...], bare_lists: bool) -> None:
+    """Has pyhocon parse the outline of one text, and puts the tokens back into the tree."""
+
+    def __init__(self, text: str, origin: Origin, files: _Files, bare_arrays: bool) -> None:
         self.files = files
-        self.tokens: list[Token]
-        marked, self.tokens = scan(text, origin, bare_lists)
-        try:
-            self.tree = ConfigFactory.parse_string(marked, resolve=False)
-        except (ConfigException, ParseBaseException):
-            raise self._first_fault(marked, origin) from None
+        self.budget = SizeBudget()
+        self.budget.spend(len(text), origin)
+        outline, self.tokens = Scanner(text, origin, bare_arrays).scan()
+        self.statements = self._statements(ConfigFactory.parse_string(outline, resolve=False))
 
-    def _first_fault(self, marked: str, origin: Origin) -> ConfigError:
-        """The scanner has matched the brackets, so what is left to go wrong is a list set against a block."""
-        joint = min((at for at in (marked.find("]{"), marked.find("}[")) if at >= 0), default=len(marked))
-        keys = [token for token in self.tokens if isinstance(token, Assignment | Include)]
-        before = keys[: marked.count("=", 0, joint)]
-        return (before[-1].origin if before else origin).error("a list and a block cannot be joined into one value.")
+    def _statements(self, tree: ConfigTree) -> list[Statement]:
+        return [self._statement(int(number), value) for number, value in tree.items()]
 
-    def statements(self, prefix: KeyPath) -> list[Statement]:
-        return list(self._block(self.tree, prefix))
+    def _statement(self, number: int, value: object) -> Statement:
+        key = self.tokens[number]
+        assert isinstance(key, FieldKey)
+        pieces = self._pieces(value) or (Text("", True, key.origin),)
+        if not key.path and isinstance(pieces[0], Text):
+            included = _parse_once(pieces[0].text, key.origin, self.files)
+            self.budget.spend(included.budget.spent, key.origin)
+            pieces = (Braces(included.statements),)
+        return Statement(key.path, pieces, key.origin, key.appends)
 
-    def _block(self, tree: ConfigTree, prefix: KeyPath) -> Iterator[Statement]:
-        for number, value in tree.items():
-            key = self.tokens[int(number)]
-            if isinstance(key, Include):
-                yield from parse_file(key.name, key.origin, prefix, self.files)
-                continue
-            assert isinstance(key, Assignment)
-            path = prefix + key.path
-            for length in range(len(prefix) + 1, len(path)):
-                yield Statement(path[:length], (), key.origin)
-            yield from self._assignment(path, key, _parts(value))
+    def _pieces(self, value: object) -> tuple[Piece, ...]:
+        return tuple(map(self._piece, value.tokens)) if isinstance(value, ConfigValues) else ()
 
-    def _assignment(self, path: KeyPath, key: Assignment, parts: list[object]) -> Iterator[Statement]:
-        if not any(isinstance(part, ConfigTree) for part in parts):
-            yield Statement(path, self._pieces(parts, key.origin), key.origin, key.appends)
-            return
-        # Blocks merge, so `a = ${template} { x = 1 }` means the same as one assignment after the other.
-        for part in parts:
-            if isinstance(part, ConfigTree):
-                yield Statement(path, (), key.origin)
-                yield from self._block(part, path)
-            elif isinstance(piece := self._piece(part, key.origin), Reference):
-                yield Statement(path, (piece,), key.origin)
-            elif not isinstance(piece, Space):
-                raise key.origin.error(f"{'.'.join(path)} joins a block and other text. Is a comma missing?")
-
-    def _pieces(self, parts: list[object], origin: Origin) -> tuple[Piece, ...]:
-        return tuple(self._piece(part, origin) for part in parts) or (Text("", True, origin),)
-
-    def _piece(self, part: object, origin: Origin) -> Piece:
+    def _piece(self, part: ConfigTree | list[object] | ConfigSubstitution) -> Piece:
+        if isinstance(part, ConfigTree):
+            return Braces(self._statements(part))
         if isinstance(part, list):
-            return Brackets(tuple(self._pieces(_parts(member), origin) for member in part))
-        if not isinstance(part, ConfigSubstitution):
-            raise origin.error("a list holds plain values, not blocks.")
+            return Brackets(tuple(map(self._pieces, part)))
         token = self.tokens[int(part.variable)]
-        if isinstance(token, Reference) and token.path == ("config_dir",):
+        if isinstance(token, Substitution) and token.path == ("config_dir",):
             return Text(str(token.origin.folder), True, token.origin)
-        assert not isinstance(token, Assignment | Include)
+        assert not isinstance(token, FieldKey)
         return token
-
-
-def _parts(value: object) -> list[object]:
-    parts = value.tokens if isinstance(value, ConfigValues) else [value]
-    return [part for part in parts if not isinstance(part, str)]
