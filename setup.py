@@ -27,6 +27,7 @@ setup(
     install_requires=[
         "torch>=2.11,<3",
         "transformers>=5.17,<6",
+        "charset-normalizer>=3.4",
         "filelock>=3.13",
         "huggingface-hub>=1.3",
         "joblib>=1.3",

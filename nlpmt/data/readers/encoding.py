@@ -1,76 +1,48 @@
-"""Which encoding some bytes are in, where that can be told without a guess."""
+"""Finds a text file's encoding from its byte order mark, or with charset-normalizer."""
 
 import codecs
 import re
+from collections.abc import Iterable
+from itertools import islice
+
+from charset_normalizer import from_bytes
+
+UNDECODED = re.compile("[\udc80-\udcff]")  # what the surrogateescape handler makes of an invalid byte
 
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_WESTERN_ALPHABETS = (
-    "àâæçèéêëîïôöœùûüÿ",  # French, Dutch
-    "äöüßéèàç",  # German
-    "áéíñóúüàèòïç",  # Spanish, Catalan
-    "áàâãçéêíóôõúü",  # Portuguese
-    "àèéìíòóùú",  # Italian
-    "åäöæøéüó",  # Danish, Finnish, Norwegian, Swedish
-    "àáâäçèéêëíïñóôöúü",  # loanwords in English
-)
-_INSIDE_WORDS = "‘’“”–—…´·\xa0\xad"
-_BETWEEN_WORDS = "€£¥¢„«»•°±×÷§©®™¡¿ºªµ²³¼½¾"
-_SYMBOL_IN_WORD = re.compile(rf"[A-Za-z][{_BETWEEN_WORDS}]+[a-z]")
-_OTHER_SCRIPT = re.compile(r"[^\x00-\x7f\xa0]{4}|\b[À-ÿ]{2,}\b")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
-_CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1e]")
-UNDECODED = re.compile("[\udc80-\udcff]")  # what the surrogateescape handler makes of a bad byte
+_BOMS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
+_WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_WIDE_ASCII = re.compile(rb"(?:[^\0]\0){4}|(?:[^\0]\0\0\0){3}")  # a few ASCII characters in UTF-16 or UTF-32
+_UTF8_LATIN = re.compile("[\xa0-\xff\u2010-\u2027]")  # accents and quotes that Windows-1252 would show as Ã© or â€™
+_PASSAGE = re.compile(r".{1,20}[^\r\n]{0,1000}", re.DOTALL)  # a line, or several if they are too short to judge
+_SAMPLE_PASSAGES = 1000
 
 
-def marked_encoding(head: bytes) -> str | None:
+def bom_encoding(head: bytes) -> str | None:
     """The encoding that a byte order mark announces."""
-    return next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None)
+    return next((encoding for encoding, boms in _BOMS.items() if head.startswith(boms)), None)
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32 without a mark, recognised by where the zero bytes fall."""
-    if b"\n" in head and 2 * max(head.count(b"\n\0"), head.count(b"\0\n")) <= head.count(b"\n"):
-        return None  # the line ends are single bytes
-    zeros = [head[start::4].count(0) / max(1, len(head[start::4])) for start in range(4)]
-    if min(zeros[2:]) > 0.9 and zeros[0] < 0.2:
-        return "utf-32-le"
-    if min(zeros[:2]) > 0.9 and zeros[3] < 0.2:
-        return "utf-32-be"
-    even, odd = (zeros[0] + zeros[2]) / 2, (zeros[1] + zeros[3]) / 2
-    if max(even, odd) > 0.2 + 4 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def detect_encoding(head: bytes, chunks: Iterable[bytes]) -> str | None:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252, or None if charset-normalizer accepts none of them."""
+    sample, candidates = (head, _WIDE) if _WIDE_ASCII.search(head[:128]) else _non_ascii_sample(chunks)
+    match = from_bytes(sample, cp_isolation=candidates, preemptive_behaviour=False).best()
+    return match.encoding if match else None
 
 
-def binary(head: bytes, encoding: str) -> bool:
-    """Whether the bytes are no text at all. Text may hold control characters, but not many among undecodable bytes."""
-    text = head.decode(encoding, "replace")
-    share = 0.05 if "\ufffd" in text[:-1] else 0.5
-    return len(_CONTROL.findall(text)) > 2 + share * len(text)
+def _non_ascii_sample(chunks: Iterable[bytes]) -> tuple[bytes, list[str]]:
+    """The first passages that are not ASCII, however late they come, and the encodings to consider for them.
 
-
-def mostly_utf8(data: bytes) -> bool:
-    """Whether bytes that fail as UTF-8 are damaged UTF-8. Other encodings seldom form valid sequences by chance."""
-    text = data.decode("utf-8", "surrogateescape")
-    bad = len(UNDECODED.findall(text))
-    return len(_NOT_ASCII.findall(text)) - bad >= bad
-
-
-def western(data: bytes) -> bool:
-    """Whether, read as Windows-1252, the bytes spell one Western European language.
-
-    Nearly any bytes decode as Windows-1252, but other encodings then show up as runs of accented letters, as symbols
-    inside words, or as a mix of letters that no one language has.
+    Windows-1252 is left out where there is UTF-8. The library prefers the reading that looks most like prose, so it
+    would turn UTF-8 that is full of symbols, or has one invalid byte, into mojibake.
     """
-    text = data.decode("cp1252", "replace")
-    if _OTHER_SCRIPT.search(text) or _SYMBOL_IN_WORD.search(text):
-        return False
-    letters = {c.lower() for c in set(_NOT_ASCII.findall(text)) - set(_INSIDE_WORDS + _BETWEEN_WORDS)}
-    return any(letters <= set(alphabet) for alphabet in _WESTERN_ALPHABETS)
+    texts = (text for text in codecs.iterdecode(chunks, "utf-8", "surrogateescape") if not text.isascii())
+    passages = (passage for text in texts for passage in _PASSAGE.findall(text) if not passage.isascii())
+    sample = "\n".join(islice(passages, _SAMPLE_PASSAGES))
+    if valid := [line for line in re.split("[\r\n]", sample) if not line.isascii() and not UNDECODED.search(line)]:
+        return "\n".join(valid).encode(), ["utf_8"]
+    return sample.encode("utf-8", "surrogateescape"), ["utf_8"] if _UTF8_LATIN.search(sample) else ["utf_8", "cp1252"]

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import logging
+import re
 import stat
 import zlib
 from collections.abc import Iterator
@@ -13,13 +14,14 @@ from pathlib import Path
 from typing import IO, cast
 
 from nlpmt.data.readers import limits
-from nlpmt.data.readers.encoding import UNDECODED, binary, marked_encoding, mostly_utf8, western, wide_encoding
+from nlpmt.data.readers.encoding import UNDECODED, bom_encoding, detect_encoding
 from nlpmt.errors import DataError
 
 log = logging.getLogger(__name__)
 
 _CHUNK = 1 << 20
 _GZIP = b"\x1f\x8b"
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1e]")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a spreadsheet workbook or a zip archive. Save the sheet as CSV (UTF-8), or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV (UTF-8)",
@@ -117,35 +119,43 @@ class TextFile:
 
 
 def open_source(path: Path, encoding: str | None, *, by_lines: bool = True) -> TextFile:
-    """Check a text file and settle its encoding. A byte order mark outranks the encoding that was given."""
+    """Check a text file and choose its encoding. A byte order mark overrides the encoding that was given."""
     head = first_bytes(path)
-    known = marked_encoding(head) or encoding or wide_encoding(head)
-    name = codecs.lookup(known or "utf-8").name
+    named = bom_encoding(head) or encoding
+    found = named or detect_encoding(head, chunks(path))
+    name = codecs.lookup(found or "utf-8").name
     try:
-        if binary(head, name):
-            raise DataError(f"{path} holds binary data, not text. Export it as CSV, JSON lines or Parquet.")
-        try:
-            _scan(path, name, "strict", by_lines)
-            return TextFile(path, name)
-        except UnicodeDecodeError:
-            if not name.startswith("utf-8"):
-                raise
-            _scan(path, name, "surrogateescape", by_lines)
-        return TextFile(path, name, damaged=True) if known else _not_utf8(path)
+        if _is_binary(head.decode(name, "replace")):
+            raise DataError(f"{path} holds binary data. Export it as CSV, JSON lines or Parquet, or set its encoding.")
+        if not found:
+            raise _undecodable(path, name)
+        damaged = _scan(path, name, by_lines)
     except UnicodeError:
         raise _undecodable(path, name) from None
+    if name == "cp1252" and not named:
+        log.warning("%s is not UTF-8, and is read as Windows-1252. If its accents come out wrong, set encoding.", path)
+    return TextFile(path, name, damaged)
 
 
-def _scan(path: Path, encoding: str, errors: str, by_lines: bool) -> None:
-    """Decode the whole file, so that no record is handed out under an encoding that later proves wrong."""
-    length = 0  # of the line that is still open
-    for text in codecs.iterdecode(chunks(path), encoding, errors):
+def _is_binary(head: str) -> bool:
+    """Text may hold control characters, but not many, and fewer still beside undecodable bytes."""
+    share = 0.05 if "\ufffd" in head[:-1] else 0.5
+    return len(_CONTROL.findall(head)) > 2 + share * len(head)
+
+
+def _scan(path: Path, encoding: str, by_lines: bool) -> bool:
+    """Decode the whole file before any record is read. Returns whether it is UTF-8 with invalid bytes."""
+    damaged = False
+    length = 0  # of the unfinished line
+    for text in codecs.iterdecode(chunks(path), encoding, "surrogateescape" if "utf-8" in encoding else "strict"):
+        damaged = damaged or (not text.isascii() and UNDECODED.search(text) is not None)
         ends = [end for end in (text.find("\n"), text.find("\r")) if end >= 0]
         length += min(ends, default=len(text))
         if by_lines and length > limits.LINE_LENGTH:
             raise _too_long(TextFile(path, encoding))
         if ends:
             length = len(text) - max(text.rfind("\n"), text.rfind("\r")) - 1
+    return damaged
 
 
 def _too_long(source: TextFile) -> DataError:
@@ -157,22 +167,6 @@ def _too_long(source: TextFile) -> DataError:
         f"{source.path}:{number}: the line is longer than the limit of {limits.LINE_LENGTH:,} characters. "
         "Put each record on a line of its own."
     )
-
-
-def _not_utf8(path: Path) -> TextFile:
-    """Tell damaged UTF-8 from Windows-1252, by the lines that are not plain ASCII, and refuse anything else."""
-    sample = bytearray()
-    with TextFile(path, "latin-1").open() as file:
-        while len(sample) < 4 * _CHUNK and (line := file.readline(_CHUNK)):
-            if not line.isascii():
-                sample += line.encode("latin-1")
-    if mostly_utf8(bytes(sample)):
-        return TextFile(path, "utf-8", damaged=True)
-    if not western(bytes(sample)):
-        raise _undecodable(path, "utf-8")
-    _scan(path, "cp1252", "strict", by_lines=False)
-    log.warning("%s is not UTF-8, and is read as Windows-1252. If its accents come out wrong, set encoding.", path)
-    return TextFile(path, "cp1252")
 
 
 def _undecodable(path: Path, encoding: str) -> DataError:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from nlpmt.data.readers.columns import fold
-from nlpmt.data.readers.encoding import marked_encoding
+from nlpmt.data.readers.encoding import bom_encoding
 from nlpmt.data.readers.source import open_bytes
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.inputs.fields import Fields
@@ -20,7 +20,7 @@ def sniff_format(task: Task, path: Path) -> str:
         head = file.read(_HEAD)
     if head.startswith(b"PAR1"):
         return "parquet"
-    text = head.decode(marked_encoding(head) or "utf-8", "replace").lstrip("\ufeff")
+    text = head.decode(bom_encoding(head) or "utf-8", "replace").lstrip("\ufeff")
     if _JSON.match(text):
         return "json"
     lines = re.split(r"\r\n?|\n", text.strip("\r\n"))[: -1 if len(head) == _HEAD else None] or [text]

@@ -1,5 +1,7 @@
 import gzip
 import os
+import tracemalloc
+from collections import deque
 
 import pytest
 
@@ -32,17 +34,12 @@ def test_western_text_in_windows_1252(write, text, caplog):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        ("cp1251", "да"),
         ("cp1251", "хорошая погода"),
-        ("cp1250", "mały żółty pociąg"),
-        ("cp1250", "dobrý večer příteli"),
-        ("cp1254", "ışık yağmur"),
         ("cp1253", "καλημέρα"),
         ("gbk", "今天天气很好"),
         ("shift_jis", "今日は晴れです"),
         ("cp949", "좋은 아침"),
         ("mac_roman", "café crème"),
-        ("cp850", "café crème"),
     ],
 )
 def test_other_encodings_must_be_named(write, encoding, text):
@@ -50,6 +47,51 @@ def test_other_encodings_must_be_named(write, encoding, text):
     with pytest.raises(DataError, match=r"t\.csv:2: .*encoding = "):
         texts(path)
     assert texts(path, encoding=encoding) == [text]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "да"),
+        ("cp1250", "mały żółty pociąg"),
+        ("cp1250", "dobrý večer příteli"),
+        ("cp1254", "ışık yağmur"),
+        ("cp850", "café crème"),
+    ],
+)
+def test_a_file_that_passes_for_windows_1252_gets_a_warning_until_its_encoding_is_named(write, encoding, text, caplog):
+    path = write("t.csv", table(text), encoding)
+    assert texts(path, encoding=encoding) == [text] and not caplog.text
+    texts(path)
+    assert "t.csv is not UTF-8, and is read as Windows-1252" in caplog.text and "set encoding" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["é", "→★♥√≈", "©®™ ½µ²", "aЖ猫Ωé🙂", "\x1b\x00€\u200b", "Ã©", "coding: cp1252 é"])
+def test_valid_utf8_is_read_as_utf8(write, text, caplog):
+    assert texts(write("t.csv", table(text))) == [text]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_detection_does_not_hold_a_large_file_in_memory(write, encoding):
+    path = write("t.csv", table("a") + f"{'plain words ' * 80},0\n" * 40_000 + "un café,0\n", encoding)
+    tracemalloc.start()
+    try:
+        (last,) = deque(read_records(path), maxlen=1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert last.text("text") == "un café" and peak < path.stat().st_size / 3
+
+
+def test_a_bad_byte_in_the_only_line_with_accents_is_refused(write):
+    path = write("t.csv", b"text,label\nthe caf\xc3\xa9 was rather na\xc3ve about its prices,0\n")
+    with pytest.raises(DataError, match=r"t\.csv:2: .*not valid UTF-8.*encoding = "):
+        texts(path)
+
+
+def test_a_byte_order_mark_overrides_the_key(write):
+    assert texts(write("t.csv", table("café"), "utf-16"), encoding="cp1252") == ["café"]
 
 
 def test_a_late_accent_decides_the_encoding(write):
