@@ -38,13 +38,22 @@ def split_rows(source: TextFile, syntax: Syntax, skip: int = 0) -> Iterator[RawR
                 yield number, [line], [cell.lstrip(" ") for cell in cells] if syntax.padded else cells
 
 
-def _parse(lines: Iterable[str], syntax: Syntax) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=syntax.separator, skipinitialspace=syntax.padded, strict=True)
+def parse_csv(lines: Iterable[str], syntax: Syntax, strict: bool = True) -> Iterator[list[str]]:
+    """`csv.reader` for long cells. The cell limit belongs to the whole process, so it is restored after each row."""
+    reader = csv.reader(lines, delimiter=syntax.separator, skipinitialspace=syntax.padded, strict=strict)
+    while True:
+        previous = csv.field_size_limit(limits.LINE_LENGTH)
+        try:
+            cells = next(reader, None)
+        finally:
+            csv.field_size_limit(previous)
+        if cells is None:
+            return
+        yield cells
 
 
 def _quoted_rows(source: TextFile, lines: Iterator[str], syntax: Syntax, number: int) -> Iterator[RawRow]:
     """A stray quote spoils only its own line: the lines that it swallowed are read again."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_LENGTH))
     again: deque[str] = deque()
     taken: list[str] = []
     repeats = 0
@@ -56,7 +65,7 @@ def _quoted_rows(source: TextFile, lines: Iterator[str], syntax: Syntax, number:
 
     while True:
         try:
-            for cells in _parse(feed(), syntax):
+            for cells in parse_csv(feed(), syntax):
                 yield number, taken, cells
                 number += len(taken)
                 taken = []
@@ -76,7 +85,7 @@ def _quoted_rows(source: TextFile, lines: Iterator[str], syntax: Syntax, number:
 
 def _without_trailing_spaces(lines: list[str], syntax: Syntax) -> list[str] | None:
     try:
-        return next(_parse([*lines[:-1], lines[-1].rstrip(" \t\r\n")], syntax))
+        return next(parse_csv([*lines[:-1], lines[-1].rstrip(" \t\r\n")], syntax))
     except csv.Error:
         return None
 

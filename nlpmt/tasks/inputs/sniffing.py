@@ -1,11 +1,11 @@
-"""The format of input that comes without a file name."""
+"""Detects the format of input that has no file name, such as standard input."""
 
-import csv
 import re
 from pathlib import Path
 
 from nlpmt.data.readers.columns import fold
 from nlpmt.data.readers.encoding import bom_encoding
+from nlpmt.data.readers.rows import Syntax, parse_csv
 from nlpmt.data.readers.source import open_bytes
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.inputs.fields import Fields
@@ -15,7 +15,7 @@ _JSON = re.compile(r'\s*(?:\{\s*"|\[\s*\{)')
 
 
 def sniff_format(task: Task, path: Path) -> str:
-    """An extension. What may be a table is taken for one, so that a wrong header is an error and not a text."""
+    """The format's extension. Anything that may be a table counts as one, so that a wrong header is an error."""
     with open_bytes(path) as file:
         head = file.read(_HEAD)
     if head.startswith(b"PAR1"):
@@ -28,7 +28,8 @@ def sniff_format(task: Task, path: Path) -> str:
         return "tsv"
     known = set(map(fold, Fields(task).columns))
     for separator in ",;|":
-        first, *others = (row for row in csv.reader(lines, delimiter=separator) if row or len(lines) == 1)
+        rows = parse_csv(lines, Syntax(separator, quoting=True), strict=False)
+        first, *others = (row for row in rows if row or len(lines) == 1)
         regular = len(first) > 1 and 0 < 0.9 * len(others) <= sum(len(row) == len(first) for row in others)
         if regular or known.intersection(map(fold, first)):
             return "csv"

@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from nlpmt.data.readers import Dialect, read_records, read_table, read_text
@@ -91,6 +93,28 @@ def test_an_unclosed_quote_in_csv_spoils_only_its_line(write):
     assert bad.startswith("2: a quoted cell does not end")
     assert rest[:3] == [["plain"], ["a, b"], ["two\nlines"]]
     assert rest[3].startswith("7: ")
+
+
+@pytest.fixture
+def small_csv_limit():
+    previous = csv.field_size_limit(50)
+    yield 50
+    csv.field_size_limit(previous)
+
+
+def test_long_cells_are_read_and_the_csv_limit_is_restored_after_each_row(write, small_csv_limit):
+    long = "word, " * 50_000
+    records = read_records(write("t.csv", f'text,label\n"{long}",1\n"{long}",0\n"never closed,1\n'))
+    assert next(records).text("text") == long and csv.field_size_limit() == small_csv_limit
+    assert next(records).text("text") == long
+    assert len(list(records)) == 1 and csv.field_size_limit() == small_csv_limit
+
+
+def test_a_run_leaves_the_csv_limit_as_it_was(write, lab, small_csv_limit):
+    path = write("t.csv", f'text,label\n"{"good, " * 20}",pos\nbad,neg\n')
+    task = f'tasks.own {{ kind = classification, train = "{path}", val = "{path}" }}'
+    results = lab.run(task, "pretrain_tasks = own, max_steps = 1")
+    assert list(results["data"]) == ["own"] and csv.field_size_limit() == small_csv_limit
 
 
 def test_endless_unclosed_quotes_are_refused(write):
