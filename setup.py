@@ -29,7 +29,7 @@ setup(
         "transformers>=5.17,<6",
         "charset-normalizer>=3.4",
         "filelock>=3.13",
-        "huggingface-hub>=1.3",
+        "huggingface-hub>=1.33",
         "joblib>=1.3",
         "numpy>=1.26",
         "pyarrow>=19",

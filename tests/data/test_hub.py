@@ -55,8 +55,8 @@ def test_splits_are_never_of_two_commits(hub):
     hub.publish("lab/moods", {"a.parquet": moods(0, 1), "b.parquet": moods(0)})
     begun = task(train=f"{AT}/a.parquet", val=f"{AT}/b.parquet")
     hub.publish("lab/moods", {"b.parquet": moods(1)})
-    with pytest.raises(RunError, match="another commit"):
-        labels(begun, "val")
+    assert labels(begun, "val") == ["sour"]
+    assert labels(task(train=f"{AT}/a.parquet", val=f"{AT}/b.parquet"), "val") == ["nice"]
 
 
 @pytest.mark.parametrize("path", ["a-0.parquet", "a-*.parquet"])
@@ -110,7 +110,10 @@ def test_what_the_hub_lacks_is_named(hub, address, message):
         task(train=address)
 
 
-@pytest.mark.parametrize("address", ["hf:", AT, "hf://lab/moods/a.csv", f"{AT}/../a.csv", f"{AT}@..%2Fx/a.csv"])
+@pytest.mark.parametrize(
+    "address",
+    ["hf:", AT, "hf://lab/moods/a.csv", "hf://datasets/lab/a--b/a.csv", f"{AT}/../a.csv", f"{AT}@..%2Fx/a.csv"],
+)
 def test_a_malformed_address_is_a_config_error(address):
     with pytest.raises(ConfigError, match=r"tasks\.t\.train = .*hf://datasets/OWNER/NAME/FILE"):
         declare("t", Declaration("classification", train=address))
