@@ -1,1 +1,1 @@
-"""From files to batches: readers, the tokenizer, the token cache and the batch plan."""
+"""Turns files into batches: the readers, the tokenizer, the token cache and the batch plan."""

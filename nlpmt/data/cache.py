@@ -1,4 +1,4 @@
-"""A folder of prepared data that parallel runs share. An entry is built once, and checked whenever it is opened."""
+"""Caches prepared data in a folder that parallel runs share. Each entry is built once, and verified when opened."""
 
 import json
 from collections.abc import Callable
@@ -16,13 +16,13 @@ from nlpmt.hashing import digest, file_checksum
 
 
 class Cache:
-    """Entries by key. Whoever makes a key sees to it that other content has another."""
+    """Entries by key. The caller must give different content different keys."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def value(self, key: str, build: Callable[[], Any]) -> Any:
-        """A small value, always as JSON gives it back, so that a first run gets the same as a later one."""
+        """A small value. It passes through JSON even when newly built, so that all runs get the same types."""
         with self._lock(key):
             if (known := self._read(key)) is None:
                 known = self._write(key, json.loads(json.dumps(build())))

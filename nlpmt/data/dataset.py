@@ -1,4 +1,4 @@
-"""One tokenised split, in an Arrow file that is memory-mapped and so shared between processes."""
+"""Writes and reads a tokenised split as an Arrow file, which is memory-mapped so that processes share it."""
 
 import hashlib
 import json
@@ -19,9 +19,9 @@ from nlpmt.errors import DataError
 from nlpmt.hashing import to_unit
 
 CHUNK = 1024
-_HELD_BYTES = 64 << 20
+_MAX_RESIDENT_BYTES = 64 << 20
 _NOT_TENSORS = ("examples", "info", "draw")
-_OWN_COLUMNS = ("input_ids", "token_type_ids", "sequence_lengths", "position", "idx", *_NOT_TENSORS)
+_RESERVED = ("input_ids", "token_type_ids", "sequence_lengths", "position", "idx", *_NOT_TENSORS)
 
 
 @dataclass
@@ -68,13 +68,13 @@ def _columns(
         rows = [list(chain.from_iterable(sequence[part] for sequence in item.sequences)) for item in features]
         return pa.array(rows, pa.list_(dtype))
 
-    names = [name for name in schema.names if name not in _OWN_COLUMNS] if schema else list(features[0].tensors)
+    names = [name for name in schema.names if name not in _RESERVED] if schema else list(features[0].tensors)
     for example, item in zip(examples, features, strict=True):
         if not item.sequences:
             example.fail("the task made no sequence of it")
-        if item.tensors.keys() != set(names) or not item.tensors.keys().isdisjoint(_OWN_COLUMNS):
-            example.fail(f"its tensors are {list(item.tensors)}; all examples need the same, none of {_OWN_COLUMNS}")
-    draws = [
+        if item.tensors.keys() != set(names) or not item.tensors.keys().isdisjoint(_RESERVED):
+            example.fail(f"its tensors are {list(item.tensors)}; all examples need the same, none of {_RESERVED}")
+    keys = [
         text if example.group is None else repr(example.group) for example, text in zip(examples, texts, strict=True)
     ]
     return {
@@ -83,7 +83,7 @@ def _columns(
         "sequence_lengths": pa.array([[len(s.ids) for s in item.sequences] for item in features], pa.list_(pa.int32())),
         "examples": pa.array(texts),
         "info": pa.array([json.dumps(item.info, separators=(",", ":")) for item in features]),
-        "draw": pa.array(np.frombuffer(b"".join(hashlib.sha256(d.encode()).digest()[:8] for d in draws), "<u8")),
+        "draw": pa.array(np.frombuffer(b"".join(hashlib.sha256(k.encode()).digest()[:8] for k in keys), "<u8")),
         **{name: _numbers(name, [item.tensors[name] for item in features], schema) for name in names},
     }
 
@@ -104,7 +104,7 @@ class Dataset:
     """Random access to a written split."""
 
     def __init__(self, path: Path, summary: Summary, first: int = 0) -> None:
-        """Where the file holds only a stretch of a split, `first` is the place in it of the first example."""
+        """If the file holds only a slice of a split, `first` is the position at which the slice starts."""
         self.summary, self._first = summary, first
         with path.open("rb") as file:
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -113,8 +113,8 @@ class Dataset:
         self._release_pages()
 
     def _release_pages(self) -> None:
-        """The system keeps them cached, but they stop counting as this process's memory, which schedulers limit."""
-        if len(self._map) > _HELD_BYTES:
+        """The pages stay in the page cache, but stop counting as resident memory, which job schedulers limit."""
+        if len(self._map) > _MAX_RESIDENT_BYTES:
             self._map.madvise(mmap.MADV_DONTNEED)
 
     def __len__(self) -> int:
@@ -135,19 +135,19 @@ class Dataset:
 
     def fraction(self, share: float) -> np.ndarray:
         """Positions of about that share of the examples: the same for every seed, and nested in any larger share."""
-        return np.arange(len(self)) if share >= 1 else np.flatnonzero(to_unit(self._draws()) <= share)
+        return np.arange(len(self)) if share >= 1 else np.flatnonzero(to_unit(self._hashes()) <= share)
 
     def limited(self, limit: int | None, spread: bool) -> np.ndarray:
         """The first `limit` positions, or with `spread` a fixed sample of that size; rounded up to whole groups."""
         if limit is None or limit >= len(self):
             return np.arange(len(self))
-        draws = self._draws()
-        order = np.argsort(draws, kind="stable") if spread else np.arange(len(self))
-        while limit < len(self) and draws[order[limit]] == draws[order[limit - 1]]:
+        hashes = self._hashes()
+        order = np.argsort(hashes, kind="stable") if spread else np.arange(len(self))
+        while limit < len(self) and hashes[order[limit]] == hashes[order[limit - 1]]:
             limit += 1
         return np.sort(order[:limit])
 
-    def _draws(self) -> np.ndarray:
+    def _hashes(self) -> np.ndarray:
         """A hash of each example, or of its group."""
         return np.concatenate([chunk["draw"].to_numpy() for chunk in self._chunks])
 

@@ -1,4 +1,4 @@
-"""An example as a task reads it, and as the model receives it."""
+"""Defines `Example`, which a task reads from a file, and `Features`, its tokenised form."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -49,13 +49,13 @@ class Example:
         return cls(*json.loads(text))
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     if hasattr(value, "tolist"):  # from numpy, pandas or torch
         return value.tolist()
     raise TypeError(f"found {type(value).__name__}")
 
 
-_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain, allow_nan=False)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_to_builtin, allow_nan=False)
 
 
 class TokenSequence(NamedTuple):

@@ -1,4 +1,4 @@
-"""The batch plan: which task and which examples each update sees, from the seed, the phase and the step alone."""
+"""Chooses the task and the examples of each update, from the seed, the phase and the step alone."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,12 @@ import numpy as np
 
 from nlpmt.hashing import child_keys, stable_key, to_unit
 
-_DRAWS_AT_ONCE = 4096
+_SAMPLES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """One task's training examples, which are dealt out in a new order every epoch."""
+    """One task's training examples, which are shuffled again for each epoch."""
 
     task: str
     positions: np.ndarray
@@ -38,7 +38,7 @@ Update = tuple[Part, ...]
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """Each step draws a task by weight, among those that have epochs left."""
+    """Each step samples a task by weight, among those that have epochs left."""
 
     seed: int
     phase: str
@@ -52,7 +52,7 @@ class BatchPlan:
 
     @property
     def quotas(self) -> list[int] | None:
-        """The steps after which each task retires."""
+        """The number of steps after which each task has used up its epochs."""
         if self.max_epochs is None:
             return None
         return [max(1, math.ceil(round(self.max_epochs * stream.steps_per_epoch, 9))) for stream in self.streams]
@@ -60,7 +60,7 @@ class BatchPlan:
     def updates(self, start: int = 0) -> Iterator[Update]:
         """The updates from step `start` on."""
         orders: dict[str, tuple[int, np.ndarray]] = {}
-        for stream, taken in islice(self._turns(), start, None):
+        for stream, taken in islice(self._sampled_tasks(), start, None):
             epoch, step = divmod(taken, stream.steps_per_epoch)
             if stream.task not in orders or orders[stream.task][0] != epoch:
                 keys = child_keys(stable_key(self.seed, self.phase, stream.task, epoch), stream.positions)
@@ -68,16 +68,16 @@ class BatchPlan:
             first = step * stream.update_size
             yield (Part(stream.task, orders[stream.task][1][first : first + stream.update_size]),)
 
-    def _turns(self) -> Iterator[tuple[Stream, int]]:
+    def _sampled_tasks(self) -> Iterator[tuple[Stream, int]]:
         """For each step: the stream, and how many steps it has had before."""
         taken, quotas = [0] * len(self.streams), self.quotas
-        # The floor lets a task whose weight has underflowed take its turn once the others have retired.
+        # The floor lets a task whose weight has underflowed be sampled once the others have finished.
         weights = np.maximum(np.array(self.weights, float), 1e-300)
         bounds = weights.cumsum()
         key = stable_key(self.seed, self.phase, "tasks")
-        for first in count(0, _DRAWS_AT_ONCE):
-            for draw in to_unit(child_keys(key, np.arange(first, first + _DRAWS_AT_ONCE))):
-                chosen = int(bounds.searchsorted(draw * bounds[-1], side="right"))
+        for first in count(0, _SAMPLES_AT_ONCE):
+            for uniform in to_unit(child_keys(key, np.arange(first, first + _SAMPLES_AT_ONCE))):
+                chosen = int(bounds.searchsorted(uniform * bounds[-1], side="right"))
                 yield self.streams[chosen], taken[chosen]
                 taken[chosen] += 1
                 if quotas and taken[chosen] == quotas[chosen]:

@@ -1,4 +1,4 @@
-"""Text to token ids: each text is tokenised alone, cut, and then set in the tokenizer's own frame."""
+"""Turns texts into token ids: tokenises each alone, truncates them, and adds the model's special tokens."""
 
 import json
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ class Tokens(NamedTuple):
     offsets: list[tuple[int, int]]
 
 
-class _Run(NamedTuple):
-    """A stretch of the frame: special tokens, or the place of a text (`ids` is None)."""
+class _TemplatePart(NamedTuple):
+    """A part of the special-token template: special tokens, or the slot for a text (`ids` is None)."""
 
     ids: list[int] | None
     type_ids: list[int]
@@ -38,23 +38,23 @@ class Tokenizer:
         self.stock = stock
         self.max_length = min(options.max_length or model_limit, model_limit)
         self.field_limit = options.max_seq_len - 2 if options.max_seq_len else None
-        self._frames = {1: self._frame("a"), 2: self._frame("a", "b")}
+        self._templates = {1: self._template("a"), 2: self._template("a", "b")}
         # Stands in for a text or word that gives no token at all.
         self.filler: int = next(i for i in (stock.unk_token_id, stock.eos_token_id, 0) if i is not None)
 
-    def _frame(self, *texts: str) -> list[_Run]:
-        """Learn from a sample where the special tokens go; some tokenizers add none."""
+    def _template(self, *texts: str) -> list[_TemplatePart]:
+        """Find where the special tokens go by encoding a sample. Some tokenizers add none."""
         whole = self.stock(*texts, return_special_tokens_mask=True, return_token_type_ids=True)
         owners = iter([number for number, ids in enumerate(self.ids(texts)) for _ in ids])
         marks = [None if special else next(owners) for special in whole["special_tokens_mask"]]
-        frame = []
+        template = []
         for owner, run in groupby(enumerate(marks), key=lambda item: item[1]):
             places = [place for place, _ in run]
             ids = [whole["input_ids"][place] for place in places] if owner is None else None
-            frame.append(_Run(ids, [whole["token_type_ids"][place] for place in places]))
-        if sum(run.ids is None for run in frame) != len(texts):
+            template.append(_TemplatePart(ids, [whole["token_type_ids"][place] for place in places]))
+        if sum(part.ids is None for part in template) != len(texts):
             raise ConfigError(f"input_module: the tokenizer of {self.stock.name_or_path} gives no tokens for {texts}.")
-        return frame
+        return template
 
     def _call(self, texts: Sequence[str], **extra: bool) -> Any:
         plain = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
@@ -78,7 +78,7 @@ class Tokenizer:
 
     def room(self, texts: int) -> int:
         """How many tokens one or two texts may have together."""
-        room = self.max_length - sum(len(run.ids or ()) for run in self._frames[texts])
+        room = self.max_length - sum(len(part.ids or ()) for part in self._templates[texts])
         if room < texts:
             raise ConfigError(f"max_length = {self.max_length} leaves no room for text. Raise it.")
         return room
@@ -98,15 +98,15 @@ class Tokenizer:
         ids: list[int] = []
         type_ids: list[int] = []
         starts: list[int] = []
-        for run in self._frames[len(texts)]:
-            if run.ids is None:
+        for part in self._templates[len(texts)]:
+            if part.ids is None:
                 text = texts[len(starts)]
                 starts.append(len(ids))
                 ids += text
-                type_ids += run.type_ids[:1] * len(text)
+                type_ids += part.type_ids[:1] * len(text)
             else:
-                ids += run.ids
-                type_ids += run.type_ids
+                ids += part.ids
+                type_ids += part.type_ids
         assert len(ids) <= self.max_length, "texts are cut before they are joined"
         return TokenSequence(ids or [self.filler], type_ids or [0], tuple(starts))
 
@@ -124,4 +124,4 @@ class Tokenizer:
         else:
             rules = {"vocabulary": self.stock.get_vocab(), "settings": repr(sorted(self.stock.init_kwargs.items()))}
         special = [self.stock.all_special_ids, self.stock.split_special_tokens, self.filler]
-        return digest(type(self.stock).__name__, rules, special, self._frames, self.max_length, self.field_limit)
+        return digest(type(self.stock).__name__, rules, special, self._templates, self.max_length, self.field_limit)

@@ -1,4 +1,4 @@
-"""Fetches the built-in tasks from the Hugging Face hub. `docs/download.md` is its manual."""
+"""Downloads the built-in tasks' data from the Hugging Face hub. See `docs/download.md`."""
 
 from nlpmt.benchmarks.download.folder import Outcome, download
 

@@ -1,4 +1,4 @@
-"""Fills a data folder with the files that it lacks, and notes where each came from."""
+"""Downloads the files that a data folder lacks, and records their origin in a manifest."""
 
 import csv
 import errno
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from nlpmt import storage
-from nlpmt.benchmarks.download.conversions import CONVERSIONS, Row
+from nlpmt.benchmarks.download.conversions import CONVERSIONS, JsonRow
 from nlpmt.benchmarks.download.names import published_tasks
 from nlpmt.console import log
 from nlpmt.data.hub import Hub
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     state: str
 
 
-class _Source(NamedTuple):
+class _ManifestEntry(NamedTuple):
     repository: str
     commit: str
     files: list[str]
@@ -46,8 +46,8 @@ def download(names: Iterable[str], data_dir: Path) -> list[Outcome]:
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
         with lock.acquire(timeout=0):
-            folder = _Folder(data_dir)
-            return list(dict.fromkeys(folder.supply(task, part) for task in tasks for part in PUBLISHED[task]))
+            folder = _DataFolder(data_dir)
+            return list(dict.fromkeys(folder.ensure(task, part) for task in tasks for part in PUBLISHED[task]))
     except Timeout:
         raise UserError(f"Another download is running in {data_dir}. Wait for it, and repeat the command.") from None
     except OSError as error:
@@ -56,18 +56,18 @@ def download(names: Iterable[str], data_dir: Path) -> list[Outcome]:
         raise UserError(f"Cannot write to {error.filename}: {error.strerror}. Give another folder to --to.") from None
 
 
-class _Folder:
+class _DataFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.hub = path, Hub()
         try:
-            noted = dict(storage.read_json(path / MANIFEST, _FORMAT)["files"])
-            self.sources = {name: _Source(**source) for name, source in noted.items()}
+            entries = dict(storage.read_json(path / MANIFEST, _FORMAT)["files"])
+            self.manifest = {name: _ManifestEntry(**entry) for name, entry in entries.items()}
         except FileNotFoundError:
-            self.sources = {}
+            self.manifest = {}
         except (OSError, ValueError, KeyError, TypeError):
             raise UserError(f"{path / MANIFEST} is damaged, or was not written by nlpmt. Move it away.") from None
 
-    def supply(self, task: str, part: PublishedFile) -> Outcome:
+    def ensure(self, task: str, part: PublishedFile) -> Outcome:
         target = self.path / part.path
         if own := self._other_layout(task, part.split):
             return Outcome(task, own, None, "kept: your own")
@@ -76,13 +76,13 @@ class _Folder:
                 raise UserError(f"{target} is a folder or a broken link, where {task} needs a file. Move it away.")
             self._write(task, part)
             state = "written"
-        elif part.path not in self.sources:
+        elif part.path not in self.manifest:
             return Outcome(task, part.path, None, "kept: your own")
-        elif file_digest(target) != self.sources[part.path].sha256:
+        elif file_digest(target) != self.manifest[part.path].sha256:
             return Outcome(task, part.path, None, "kept: changed since its download")
         else:
             state = "there already"
-        rows = self.sources[part.path].rows
+        rows = self.manifest[part.path].rows
         if rows != part.rows:
             log.warning(
                 "%s has %s rows, and the published split %s. Its scores do not compare with published ones.",
@@ -117,15 +117,15 @@ class _Folder:
                     f"{part.address} is not as nlpmt expects it, so {part.path} was not written. {error} "
                     f"Upgrade nlpmt, or get the data of {task} from its authors."
                 ) from None
-            # Noted before the file appears, so that after a crash it never passes for the user's own.
+            # Recorded before the file appears, so that after a crash it is not mistaken for the user's own.
             names = [shard.name for shard in shards]
-            source = _Source(part.address.repository, shards[0].commit, names, rows, file_digest(scratch))
-            self.sources[part.path] = source
-            noted = {name: source._asdict() for name, source in self.sources.items()}
-            storage.write_json(self.path / MANIFEST, {"format": _FORMAT, "files": noted})
+            entry = _ManifestEntry(part.address.repository, shards[0].commit, names, rows, file_digest(scratch))
+            self.manifest[part.path] = entry
+            entries = {name: entry._asdict() for name, entry in self.manifest.items()}
+            storage.write_json(self.path / MANIFEST, {"format": _FORMAT, "files": entries})
 
 
-def _save(rows: Iterable[Row], path: Path, as_csv: bool) -> None:
+def _save(rows: Iterable[JsonRow], path: Path, as_csv: bool) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         if not as_csv:
             file.writelines(json.dumps(row) + "\n" for row in rows)

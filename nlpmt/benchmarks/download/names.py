@@ -1,4 +1,4 @@
-"""From the names on the command line to the tasks that are fetched."""
+"""Resolves task, group and alias names to the tasks that can be downloaded."""
 
 from collections.abc import Iterable
 
@@ -14,10 +14,10 @@ def published_tasks(names: Iterable[str]) -> list[str]:
     words = [word for name in names for word in name.replace(",", " ").split()]
     if not words:
         raise UserError("Name the tasks to download, such as glue, superglue or rte.")
-    return sorted({_published(ALIASES.get(name, name)) for word in words for name in GROUPS.get(word, (word,))})
+    return sorted({_resolve(ALIASES.get(name, name)) for word in words for name in GROUPS.get(word, (word,))})
 
 
-def _published(name: str) -> str:
+def _resolve(name: str) -> str:
     classes = task_classes({})
     if name not in classes:
         raise UserError(f"There is no built-in task {name!r}. {suggest(name.lower(), {*classes, *ALIASES, *GROUPS})}")

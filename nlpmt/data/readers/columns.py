@@ -22,7 +22,7 @@ def shorten(text: str, length: int = 40) -> str:
 
 
 def describe(wanted: Column, names: Iterable[str]) -> str:
-    """The names that there are, and the nearest to the one that is missing."""
+    """For an error message: the names that exist, and the closest to the missing one."""
     known = [shorten(name) for name in names]
     listed = ", ".join(map(repr, known[:30])) + (", ..." if len(known) > 30 else "")
     hint = suggest(str(wanted), known)
@@ -30,7 +30,7 @@ def describe(wanted: Column, names: Iterable[str]) -> str:
 
 
 class Header:
-    """The columns that all rows of a file share. `names` is empty where they only have numbers."""
+    """The columns that all rows of a file share. `names` is empty if the file has no header."""
 
     def __init__(self, where: str, names: Sequence[str], width: int, aliases: dict[str, int] | None = None) -> None:
         self.where = where

@@ -1,4 +1,4 @@
-"""What the caller knows about a file before it is read."""
+"""Defines `Dialect`: the settings with which a file is read."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Dialect:
     quoting: bool | None = None
     """Whether double quotes enclose cells, as in CSV, or are ordinary text."""
     encoding: str | None = None
-    """A name that Python knows. A byte order mark outranks it."""
+    """A name that Python knows. A byte order mark overrides it."""
     decimal: str | None = None
     """The decimal mark: "." or ","."""
     columns: tuple[Column, ...] = ()

@@ -1,4 +1,8 @@
-"""Walks through a JSON document one member at a time, so that its size does not matter."""
+"""Streams a JSON document one member at a time, with line numbers.
+
+ijson cannot do this job: it reports no lines, refuses NaN, raw tabs in strings and trailing commas, and its C backend
+replaces a lone surrogate by "?".
+"""
 
 import json
 import re
@@ -11,12 +15,12 @@ from nlpmt.data.readers.jsonvalues import COMMENT, COMMENT_MARKS, DECODER, TOO_D
 from nlpmt.errors import DataError
 
 _CHUNK = 1 << 18
-_MARGIN = 32  # a value or an error this close to the end of the buffer may be due to the cut
+_MARGIN = 32  # a value or an error this close to the end of the buffer may just be incomplete
 _TOKEN = re.compile(r"[^ \t\r\n]")
 
 
 class Cursor:
-    """A position in a document. The standard decoder parses each value; this only steps between them."""
+    """A position in a document. `json` parses each value, and this class steps between them."""
 
     def __init__(self, path: Path, file: IO[str]) -> None:
         self.line = 1
@@ -55,12 +59,12 @@ class Cursor:
                 self._move(end)
                 return value, text
 
-    def members(self) -> Iterator[str]:
-        """Stop before each value of an array or object, for the caller to take. Yields its key, if any."""
+    def members(self) -> Iterator[str | None]:
+        """Stop before each value of an array or object, which the caller must read. Yields its key, if any."""
         closer = "]" if self.peek() == "[" else "}"
         self._at += 1
         while self.peek() != closer:
-            key = ""
+            key = None
             if closer == "}":
                 if self.peek() != '"':
                     self.fail("Expecting a key in double quotes")
@@ -71,6 +75,10 @@ class Cursor:
             if self.peek() != closer:
                 self._expect(",")
         self._at += 1
+
+    def entries(self) -> Iterator[tuple[int, str | None, Any, str]]:
+        """The line, key, value and text of each member of an array or object."""
+        return ((self.line, key, *self.value()) for key in self.members())
 
     def fail(self, problem: str) -> NoReturn:
         near = self._buffer[self._at : self._at + 30]
@@ -89,7 +97,7 @@ class Cursor:
         self._at = to
 
     def _fill(self) -> bool:
-        """Read on, doubling what is held so that a long value is not parsed many times over."""
+        """Read more. The buffer doubles, so that a long value is parsed only a few times."""
         held = len(self._buffer) - self._at
         if held > limits.LINE_LENGTH:
             raise DataError(

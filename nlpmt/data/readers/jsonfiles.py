@@ -1,4 +1,4 @@
-"""Readers for JSON lines and for JSON documents, SQuAD's among them."""
+"""Reads JSON lines and JSON documents, including SQuAD files."""
 
 import re
 from collections.abc import Iterator
@@ -61,14 +61,14 @@ def _record(origin: FileInfo, place: int | str, value: Any) -> Record:
 
 def _lines(source: TextFile, dialect: Dialect) -> Iterator[Record]:
     origin = FileInfo(source.path, dialect.decimal, lambda: _lines(source, dialect))
-    for number, line in source.filled_lines():
-        if problem := source.flaw(line):
+    for number, line in source.nonblank_lines():
+        if problem := source.decoding_problem(line):
             yield Malformed(origin, number, problem)
         elif line.lstrip().startswith(jsonvalues.COMMENT_MARKS):
             yield Malformed(origin, number, f"{jsonvalues.COMMENT}.")
         else:
             try:
-                value = jsonvalues.parse(line.removeprefix("\ufeff").rstrip("\r\n"))  # joined files keep their marks
+                value = jsonvalues.parse(line.removeprefix("\ufeff").rstrip("\r\n"))  # concatenated files have BOMs
             except ValueError as error:
                 yield Malformed(origin, number, f"{error}. Mend or remove this line.")
             else:
@@ -84,7 +84,7 @@ def _document(source: TextFile, dialect: Dialect) -> Iterator[Record]:
         previous_line = line
         if isinstance(value, dict) and isinstance(value.get("paragraphs"), list) and _is_article(value):
             records = list(_questions(origin, line, value))
-        elif problem := source.flaw(text) or jsonvalues.flaw(value, text):
+        elif problem := source.decoding_problem(text) or jsonvalues.find_problem(value, text):
             records = [Malformed(origin, place, f"{problem.rstrip('.')}.")]
         elif key is not None and isinstance(value, dict):
             records = [Object(origin, place, {"id": key} | value)]
@@ -101,38 +101,32 @@ def _entries(source: TextFile, shape: _Shape) -> Iterator[tuple[int, str | None,
     with source.open() as file:
         cursor = Cursor(source.path, file)
         while start := cursor.peek():
-            if start == "[":
-                yield from ((cursor.line, None, *cursor.value()) for _ in cursor.members())
-            elif start != "{":
+            if start not in "[{":
                 cursor.fail("Expecting an array or an object")
+            if start == "[" or shape == "by id":
+                yield from cursor.entries()
             elif shape == "record":
                 yield cursor.line, None, *cursor.value()
-            elif shape == "by id":
-                yield from ((cursor.line, key, *cursor.value()) for key in cursor.members())
             else:
                 for key in cursor.members():
                     if key == "data" and cursor.peek() == "[":
-                        yield from ((cursor.line, None, *cursor.value()) for _ in cursor.members())
+                        yield from cursor.entries()
                     else:
                         cursor.value()
 
 
 def _shape(source: TextFile, dialect: Dialect) -> _Shape:
-    """What an outermost object is: a "wrapper" round the array `data`, records "by id", or itself a "record"."""
+    """What an outermost object is: a "wrapper" around the array `data`, records "by id", or itself a "record"."""
     wanted = {column.partition(".")[0] for column in dialect.columns if isinstance(column, str)}
-    objects = others = 0
-    named = False
+    members = []  # each key, and whether its value is an object
     with source.open() as file:
         cursor = Cursor(source.path, file)
         for key in islice(cursor.members(), 100) if cursor.peek() == "{" else ():
             if key == "data" and cursor.peek() == "[":
                 return "wrapper"
-            named = named or key in wanted
-            if isinstance(cursor.value()[0], dict):
-                objects += 1
-            else:
-                others += 1
-    return "by id" if not named and (objects > others or not others) else "record"
+            members.append((key, isinstance(cursor.value()[0], dict)))
+    mostly_objects = not members or 2 * sum(is_object for _, is_object in members) > len(members)
+    return "by id" if mostly_objects and wanted.isdisjoint(key for key, _ in members) else "record"
 
 
 def _is_article(value: dict[str, Any]) -> bool:
@@ -159,5 +153,5 @@ def _questions(origin: FileInfo, line: int, article: dict[str, Any]) -> Iterator
             if fields["is_impossible"]:
                 fields.setdefault("answers", [])
             at = f"{line} (question {shorten(ascii(question['id']))})" if "id" in question else place
-            problem = jsonvalues.flaw(fields)
+            problem = jsonvalues.find_problem(fields)
             yield Malformed(origin, at, f"{problem}.") if problem else Object(origin, at, fields)

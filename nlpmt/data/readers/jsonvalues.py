@@ -1,4 +1,4 @@
-"""Parses one JSON value, and refuses those that would fail later: too deep, or with half a surrogate pair."""
+"""Parses one JSON value, and refuses it if it is nested too deeply or holds a lone surrogate."""
 
 import json
 import re
@@ -16,20 +16,20 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def parse(text: str) -> Any:
-    """The value that the text spells. Raises ValueError with the cause."""
+    """Raises ValueError with the cause if the text is not a valid value."""
     try:
         value = DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}") from None
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
-    if problem := flaw(value, text):
+    if problem := find_problem(value, text):
         raise ValueError(problem)
     return value
 
 
-def flaw(value: Any, text: str = "") -> str | None:
-    """What is wrong with a value, if anything. The text that it was parsed from usually spares the walk."""
+def find_problem(value: Any, text: str = "") -> str | None:
+    """What is wrong with a value, if anything. Given its JSON text, most values need not be traversed."""
     if text and text.count("[") + text.count("{") <= limits.JSON_DEPTH and not _SURROGATE_ESCAPE.search(text):
         return None
     level = [value]

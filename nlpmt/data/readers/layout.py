@@ -1,4 +1,4 @@
-"""Works out a table's separator, quoting and header from its first rows."""
+"""Detects a table's separator, quoting and header from its first rows."""
 
 import logging
 import re
@@ -31,8 +31,8 @@ class TableLayout:
     names: list[str]  # empty without a header
 
 
-class _Line(NamedTuple):
-    first: int
+class _SampleRow(NamedTuple):
+    first: int  # line numbers
     last: int
     cells: list[str]
 
@@ -41,13 +41,13 @@ class _Line(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-class _Sample:
-    """The first rows that are not blank, cut at one separator."""
+class _TableSample:
+    """The first rows that are not blank, split at one separator."""
 
     def __init__(self, source: TextFile, syntax: Syntax, skip: int, dialect: Dialect) -> None:
-        self.syntax = syntax
+        self.path, self.syntax = source.path, syntax
         rows = (
-            _Line(number, number + len(lines) - 1, lines[0].split(syntax.separator) if cells is None else cells)
+            _SampleRow(number, number + len(lines) - 1, lines[0].split(syntax.separator) if cells is None else cells)
             for number, lines, cells in split_rows(source, syntax, skip)
         )
         self.rows = list(islice((row for row in rows if "".join(row.cells).strip()), _SAMPLE_ROWS))
@@ -61,7 +61,7 @@ class _Sample:
         best, widest_above = (0, 0), 0
         for at, row in enumerate(self.rows[:_TITLE_ROWS]):
             matches = len(wanted & {fold(cell.strip('"')) for cell in row.cells if len(cell) < 200})
-            # One word may equal a name by chance, so it makes a header only under rows that cannot be data.
+            # One cell may match by chance, so it marks a header only if the rows above cannot be data.
             under_title = widest_above < row.filled or (at > 0 and self.rows[at - 1].last + 1 < row.first)
             if matches > best[0] and (matches > 1 or under_title):
                 best = (matches, at)
@@ -69,7 +69,12 @@ class _Sample:
                 widest_above = max(widest_above, row.filled)
         return best
 
-    def first_after_title(self) -> int:
+    def start(self) -> int:
+        """The index of the header, or else of the first row below any title and comments."""
+        if not self.rows:
+            raise no_records(self.path)
+        if self.matches:
+            return self.header
         for at, row in enumerate(self.rows[: min(_TITLE_ROWS, len(self.rows) - 1)]):
             comment = row.cells[0].startswith("#") and len(row.cells) != self.width
             if not comment and not (self.width > 1 and row.filled == 1 and row.cells[0].strip()):
@@ -79,20 +84,16 @@ class _Sample:
 
 def detect_layout(source: TextFile, dialect: Dialect) -> TableLayout:
     sample, skip = _choose_separator(source, dialect)
-    if not sample.rows:
-        raise no_records(source.path)
     syntax = sample.syntax
-    top = sample.rows[sample.header if sample.matches else sample.first_after_title()]
+    top = sample.rows[sample.start()]
     if dialect.quoting is None and syntax.separator == "\t":
         width = _named_width(top.cells) if sample.matches else sample.width
         syntax = syntax._replace(quoting=tsv_is_quoted(source, top.first - 1, width))
     elif syntax.separator not in "\t " and _padded(source, syntax, top):
         syntax = syntax._replace(padded=True)
     if syntax != sample.syntax:
-        sample = _Sample(source, syntax, skip, dialect)
-        if not sample.rows:
-            raise no_records(source.path)
-    at = sample.header if sample.matches else sample.first_after_title()
+        sample = _TableSample(source, syntax, skip, dialect)
+    at = sample.start()
     if not _has_header(source, sample, at, dialect):
         return TableLayout(syntax, skip, sample.width, [])
     header = sample.rows[at]
@@ -113,7 +114,7 @@ def _named_width(names: list[str]) -> int:
     return max((at + 1 for at, name in enumerate(names) if name.strip()), default=0)
 
 
-def _padded(source: TextFile, syntax: Syntax, top: _Line) -> bool:
+def _padded(source: TextFile, syntax: Syntax, top: _SampleRow) -> bool:
     """Whether the file has a space after each separator: all along its first row, and mostly below.
 
     A quoted cell without the space says nothing, since strict parsers need the quote right after the separator.
@@ -134,17 +135,17 @@ def _padded(source: TextFile, syntax: Syntax, top: _Line) -> bool:
     return set(spaces[0]) == {True} and sum(below) >= 0.8 * len(below)
 
 
-def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[_Sample, int]:
-    """The rows under the best separator, and the number of lines that Excel's `sep=` line takes up."""
+def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[_TableSample, int]:
+    """The sample for the best separator, and the number of lines that Excel's `sep=` line takes up."""
     with source.open() as file:
         announced = _SEP_LINE.fullmatch(file.readline())
     if announced and announced[1] in '"\r':
         announced = None
     skip = 1 if announced else 0
 
-    def sample(separator: str) -> _Sample:
+    def sample(separator: str) -> _TableSample:
         quoting = separator != "\t" if dialect.quoting is None else dialect.quoting
-        return _Sample(source, Syntax(separator, quoting), skip, dialect)
+        return _TableSample(source, Syntax(separator, quoting), skip, dialect)
 
     if given := dialect.separator or (announced and announced[1]):
         return sample(given), skip
@@ -158,7 +159,7 @@ def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[_Sample, int]
     return _best(samples, dialect), skip
 
 
-def _best(samples: list[_Sample], dialect: Dialect) -> _Sample:
+def _best(samples: list[_TableSample], dialect: Dialect) -> _TableSample:
     """The sample with the wanted names, or else the most regular. The first has the extension's separator."""
     named = max(samples, key=lambda sample: sample.matches)
     if named.matches:
@@ -171,7 +172,7 @@ def _best(samples: list[_Sample], dialect: Dialect) -> _Sample:
     return max(fitting, key=lambda s: (s.regularity, -_SEPARATORS.index(s.syntax.separator)), default=usual)
 
 
-def _has_header(source: TextFile, sample: _Sample, at: int, dialect: Dialect) -> bool:
+def _has_header(source: TextFile, sample: _TableSample, at: int, dialect: Dialect) -> bool:
     if dialect.header is not None:
         return dialect.header
     if not dialect.columns or any(isinstance(column, str) for column in dialect.columns):
@@ -180,7 +181,7 @@ def _has_header(source: TextFile, sample: _Sample, at: int, dialect: Dialect) ->
     if not all(_NAME.fullmatch(cell) for cell in top):
         return False
     verdicts = {
-        _heads(cell.strip(), [cells[column].strip() for cells in rest if len(cells) == len(top)])
+        _is_column_name(cell.strip(), [cells[column].strip() for cells in rest if len(cells) == len(top)])
         for column, cell in enumerate(top)
     } - {None}
     if len(verdicts) == 1 and top != [str(column) for column in range(len(top))]:
@@ -191,8 +192,8 @@ def _has_header(source: TextFile, sample: _Sample, at: int, dialect: Dialect) ->
     )
 
 
-def _heads(cell: str, below: list[str]) -> bool | None:
-    """Whether a cell is the name of its column, or one of its values, or None if there is no telling."""
+def _is_column_name(cell: str, below: list[str]) -> bool | None:
+    """Whether a cell is the name of its column, or one of its values, or None if that is unclear."""
     values = [value for value in below if value]
     if not cell or not values:
         return None

@@ -1,4 +1,8 @@
-"""Bounds far above real use, so that a damaged file is refused before it fills the memory."""
+"""Size limits, far above real use, that stop a damaged file from filling the memory."""
+
+from pathlib import Path
+
+from nlpmt.errors import DataError
 
 LINE_LENGTH = 16_000_000  # characters in a line, a quoted cell or one record of a JSON document
 JSON_DEPTH = 100
@@ -7,6 +11,8 @@ EXPANSION = 200  # text compresses by a factor of 3 to 30
 ALWAYS_UNPACKED = 64 << 20  # bytes
 
 
-def unpacked_size(packed_size: int) -> int:
-    """The most bytes that a compressed file of this size may hold."""
-    return max(ALWAYS_UNPACKED, EXPANSION * packed_size)
+def check_unpacked_size(path: Path, size: int, remedy: str) -> None:
+    if size > ALWAYS_UNPACKED and size > EXPANSION * path.stat().st_size:
+        raise DataError(
+            f"{path} unpacks to over {EXPANSION} times its size, which is the limit. If it really is data, {remedy}."
+        )

@@ -1,4 +1,4 @@
-"""One row, JSON object or sentence, with accessors that give the type asked for or name the faulty line."""
+"""Defines `Record`: one row, JSON object or sentence, with typed accessors whose errors name the file and line."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,18 +22,18 @@ class FileInfo:
 
     path: Path
     decimal: str | None = None
-    reread: Callable[[], Iterable["Record"]] = tuple  # the file's records once more
-    usual_decimal: str | None = "."  # the mark that a value may be taken to hold when its column gives no hint
+    reread: Callable[[], Iterable["Record"]] = tuple  # reads the file's records again
+    usual_decimal: str | None = "."  # the decimal mark to assume if a column does not show its own
     class_names: Callable[[Column], Sequence[str]] = lambda column: ()
     _marks: dict[Column, set[str]] = field(default_factory=dict)
 
     def decimal_marks(self, column: Column) -> set[str]:
         """The decimal marks that the column's unambiguous values use."""
         if column not in self._marks:
-            self._marks[column] = set(islice(self._telling_marks(column), 1000))
+            self._marks[column] = set(islice(self._unambiguous_marks(column), 1000))
         return self._marks[column]
 
-    def _telling_marks(self, column: Column) -> Iterator[str]:
+    def _unambiguous_marks(self, column: Column) -> Iterator[str]:
         for record in self.reread():
             try:
                 value = record.value(column)
@@ -43,13 +43,13 @@ class FileInfo:
                 yield from marks
 
 
+@dataclass(slots=True, init=False, eq=False, repr=False)
 class Record:
     """One record of a file. A column is a name, a number from 0 or, in nested data, a dotted path.
 
     Each accessor gives the type asked for, or raises a `UserError` that names the file and line.
     """
 
-    __slots__ = ("_origin", "_place")
     _origin: FileInfo
     _place: int | str
 
@@ -85,9 +85,9 @@ class Record:
             try:
                 return value.decode()
             except UnicodeDecodeError:
-                self._refuse(column, "text")
+                self._wrong_type(column, "text")
         if isinstance(value, list | dict) or not self.has(column):
-            self._refuse(column, "text")
+            self._wrong_type(column, "text")
         return str(value)
 
     def number(self, column: Column) -> float:
@@ -95,13 +95,13 @@ class Record:
         value = self.value(column)
         if isinstance(value, str):
             plain = plain_number(value) if self._origin.decimal != "," else None
-            return self._spelled_number(column, value) if plain is None else plain
+            return self._formatted_number(column, value) if plain is None else plain
         try:
             if not isinstance(value, bool) and math.isfinite(value):
                 return float(value)
         except (TypeError, OverflowError):
             pass
-        self._refuse(column, "a finite number")
+        self._wrong_type(column, "a finite number")
 
     def integer(self, column: Column) -> int:
         """A whole number, which may be written as 3.0."""
@@ -112,7 +112,7 @@ class Record:
             return int(value.strip())
         number = self.number(column)
         if not number.is_integer():
-            self._refuse(column, "a whole number")
+            self._wrong_type(column, "a whole number")
         return int(number)
 
     def items(self, column: Column) -> list[Any]:
@@ -122,9 +122,9 @@ class Record:
             try:
                 value = jsonvalues.parse(value)
             except ValueError as error:
-                self._refuse(column, f'a list such as ["a", "b"] ({error})')
+                self._wrong_type(column, f'a list such as ["a", "b"] ({error})')
         if not isinstance(value, list):
-            self._refuse(column, 'a list such as ["a", "b"]')
+            self._wrong_type(column, 'a list such as ["a", "b"]')
         return value
 
     def children(self, column: Column) -> list["Record"]:
@@ -132,7 +132,7 @@ class Record:
         value = self.value(column)
         objects = [value] if isinstance(value, dict) else self.items(column)
         if not all(isinstance(item, dict) for item in objects):
-            self._refuse(column, "a list of objects")
+            self._wrong_type(column, "a list of objects")
         origin = FileInfo(self._origin.path, self._origin.decimal)
         return [Object(origin, self._place, item) for item in objects]
 
@@ -150,18 +150,18 @@ class Record:
     def _missing(self, column: Column) -> NoReturn:
         raise NotImplementedError
 
-    def _refuse(self, column: Column, expected: str) -> NoReturn:
+    def _wrong_type(self, column: Column, expected: str) -> NoReturn:
         value = self.value(column)
         found = "is null" if value is None else "is empty" if value == "" else f"holds {shorten(repr(value))}"
         self.fail(f"column {column!r} {found}, but should be {expected}.")
 
-    def _spelled_number(self, column: Column, text: str) -> float:
+    def _formatted_number(self, column: Column, text: str) -> float:
         values = readings(text)
         if not values:
-            self._refuse(column, "a finite number")
+            self._wrong_type(column, "a finite number")
         if mark := self._origin.decimal:
             if mark not in values:
-                self._refuse(column, f'a number written with decimal = "{mark}"')
+                self._wrong_type(column, f'a number written with decimal = "{mark}"')
             return values[mark]
         if len(set(values.values())) == 1:
             return values.popitem()[1]
@@ -178,16 +178,12 @@ class Record:
         )
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Row(Record):
-    """Cells under a header."""
+    """A table row, Parquet row or CoNLL sentence: cells that a `Header` names."""
 
-    __slots__ = ("_cells", "_header")
-
-    def __init__(self, origin: FileInfo, place: int, header: Header, cells: Sequence[Any]) -> None:
-        self._origin = origin
-        self._place = place
-        self._header = header
-        self._cells = cells
+    _header: Header
+    _cells: Sequence[Any]
 
     def locate(self, column: Column) -> object:
         at = self._header.find(column)
@@ -201,7 +197,7 @@ class Row(Record):
             return self._cells[column] if 0 <= column < len(self._cells) else _ABSENT
         name, dot, rest = column.partition(".")
         at = self._header.find(name) if dot else None
-        return _ABSENT if at is None or at >= len(self._cells) else _follow(self._cells[at], rest)
+        return _ABSENT if at is None or at >= len(self._cells) else _lookup(self._cells[at], rest)
 
     def _missing(self, column: Column) -> NoReturn:
         if isinstance(column, str) and self._header.find(name := column.partition(".")[0]) is not None:
@@ -209,15 +205,11 @@ class Row(Record):
         raise self._header.missing(column)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Object(Record):
     """A JSON object."""
 
-    __slots__ = ("_fields",)
-
-    def __init__(self, origin: FileInfo, place: int | str, fields: dict[str, Any]) -> None:
-        self._origin = origin
-        self._place = place
-        self._fields = fields
+    _fields: dict[str, Any]
 
     def locate(self, column: Column) -> object:
         alike = (key for key in self._fields if fold(key) == fold(str(column)))
@@ -226,7 +218,7 @@ class Object(Record):
     def _get(self, column: Column) -> Any:
         if column in self._fields:
             return self._fields[column]
-        return _follow(self._fields, str(column))
+        return _lookup(self._fields, str(column))
 
     def _missing(self, column: Column) -> NoReturn:
         keys = describe(column, self._fields)
@@ -235,22 +227,18 @@ class Object(Record):
         self.fail(f"the key {column!r} is missing. The keys are {keys}")
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Malformed(Record):
     """Stands in for a record that could not be read, so that the caller can count it and go on."""
 
-    __slots__ = ("_problem",)
-
-    def __init__(self, origin: FileInfo, place: int | str, problem: str) -> None:
-        self._origin = origin
-        self._place = place
-        self._problem = problem
+    _problem: str
 
     def _get(self, column: Column) -> NoReturn:
         self.fail(self._problem)
 
 
 class Watched(Record):
-    """Another record, which notes in `asked` the columns that are read."""
+    """Wraps a record, and adds each column that is read to `asked`."""
 
     __slots__ = ("_asked", "_record")
 
@@ -268,8 +256,8 @@ class Watched(Record):
         self._record._missing(column)
 
 
-def _follow(value: Any, path: str) -> Any:
-    """What a dotted path leads to. A key that holds dots itself is tried first."""
+def _lookup(value: Any, path: str) -> Any:
+    """The value at a dotted path. A key that holds dots itself is tried first."""
     if isinstance(value, dict) and path in value:
         return value[path]
     step, dot, rest = path.partition(".")
@@ -282,4 +270,4 @@ def _follow(value: Any, path: str) -> Any:
         inner = value[keys[0]]
     else:
         return _ABSENT
-    return _follow(inner, rest) if dot else inner
+    return _lookup(inner, rest) if dot else inner

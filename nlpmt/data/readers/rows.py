@@ -1,4 +1,4 @@
-"""Cuts a table's lines into rows of cells, with or without quoting, and tells which of the two a file uses."""
+"""Splits a table's lines into rows of cells, and detects whether a TSV file uses quoting."""
 
 import csv
 import re
@@ -53,7 +53,7 @@ def parse_csv(lines: Iterable[str], syntax: Syntax, strict: bool = True) -> Iter
 
 
 def _quoted_rows(source: TextFile, lines: Iterator[str], syntax: Syntax, number: int) -> Iterator[RawRow]:
-    """A stray quote spoils only its own line: the lines that it swallowed are read again."""
+    """An unclosed quote makes only its own line malformed: the lines that it swallowed are parsed again."""
     again: deque[str] = deque()
     taken: list[str] = []
     repeats = 0
@@ -71,14 +71,14 @@ def _quoted_rows(source: TextFile, lines: Iterator[str], syntax: Syntax, number:
                 taken = []
             return
         except csv.Error:
-            mended = _without_trailing_spaces(taken, syntax)
-        if mended is None:
+            repaired = _without_trailing_spaces(taken, syntax)
+        if repaired is None:
             repeats += len(taken) - 1
             if repeats > 100_000 + 5 * (number + len(taken) + len(again)):  # going on would take quadratic time
                 raise DataError(f"{source.path}:{number}: one of many quotes that are never closed. {QUOTE_REMEDY}")
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
-        yield number, taken, mended
+        yield number, taken, repaired
         number += len(taken)
         taken = []
 
@@ -108,7 +108,7 @@ def tsv_is_quoted(source: TextFile, skip: int, width: int) -> bool:
         return False
     if votes[True] or votes[False]:
         return votes[True] > votes[False]
-    # Needless quotes are a writer's habit, not part of the text, if they are on every row or follow Excel's rule.
+    # Quotes that no cell needed still count as quoting if they are on every row or follow Excel's rule.
     return votes[None] >= max(2, rows - 1) or _quotes_go_with_commas(source, skip)
 
 
@@ -124,7 +124,7 @@ def _quotes_go_with_commas(source: TextFile, skip: int) -> bool:
 
 
 def _vote(lines: list[str], cells: list[str] | None, width: int) -> bool | None:
-    """True if a quoting writer wrote the row, False if none would have, and None if it reads well either way."""
+    """True if the row was written with quoting, False if it was not, and None if both readings are valid."""
     if cells is None:
         return False
     text = "".join(lines)

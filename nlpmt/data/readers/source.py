@@ -1,4 +1,4 @@
-"""Opens a file as text: unpacks it, settles its encoding and holds it to the limits."""
+"""Opens a data file as text: decompresses it, chooses its encoding and enforces the size limits."""
 
 import codecs
 import gzip
@@ -7,17 +7,19 @@ import logging
 import re
 import stat
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 from nlpmt.data.readers import limits
 from nlpmt.data.readers.encoding import UNDECODED, bom_encoding, detect_encoding
 from nlpmt.errors import DataError
 
 log = logging.getLogger(__name__)
+
+_Item = TypeVar("_Item")
 
 _CHUNK = 1 << 20
 _GZIP = b"\x1f\x8b"
@@ -30,7 +32,7 @@ _OTHER_FORMATS = {
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
 }
-_NAME_THE_ENCODING = (
+_ENCODING_REMEDY = (
     'Save the file as UTF-8, or name its encoding in the task\'s declaration, such as encoding = "cp1252" '
     '(Western European), "cp1250" (Central European), "cp1251" (Cyrillic), "gbk" or "shift_jis".'
 )
@@ -58,19 +60,13 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 def chunks(path: Path) -> Iterator[bytes]:
     """The file's unpacked content in pieces, up to the limit on its size."""
     with open_bytes(path) as file:
-        most, size = limits.unpacked_size(path.stat().st_size), 0
         while chunk := file.read(_CHUNK):
-            size += len(chunk)
-            if size > most:
-                raise DataError(
-                    f"{path} unpacks to over {limits.EXPANSION} times its size, which is the limit. "
-                    "If it really is data, unpack it first."
-                )
+            limits.check_unpacked_size(path, file.tell(), "unpack it first")
             yield chunk
 
 
 def first_bytes(path: Path) -> bytes:
-    """The start of a file that should hold text."""
+    """The start of a text file. Raises DataError if its magic number is that of another format."""
     with open_bytes(path) as file:
         head = file.read(4096)
     for magic, description in _OTHER_FORMATS.items():
@@ -83,38 +79,38 @@ def no_records(path: Path) -> DataError:
     return DataError(f"{path} is empty: it holds no rows of data. Check that it was saved or fetched in full.")
 
 
+def nonempty(path: Path, items: Iterable[_Item]) -> Iterator[_Item]:
+    """The items of a file. Raises DataError if there are none."""
+    items = iter(items)
+    if (first := next(items, None)) is None:
+        raise no_records(path)
+    yield first
+    yield from items
+
+
 @dataclass(frozen=True)
 class TextFile:
     """A text file that has been checked from end to end, and can be read any number of times."""
 
     path: Path
     encoding: str
-    damaged: bool = False  # UTF-8 with some bad bytes, which spoil only the records that hold them
+    damaged: bool = False  # UTF-8 with invalid bytes; only the records that hold them are malformed
 
     @contextmanager
-    def open(self) -> Iterator[IO[str]]:
+    def open(self, errors: str = "surrogateescape") -> Iterator[IO[str]]:
         """The text. Its lines end at LF, CRLF or CR and nowhere else, and keep their ends."""
-        with (
-            open_bytes(self.path) as file,
-            io.TextIOWrapper(file, self.encoding, "surrogateescape", newline="") as text,
-        ):
+        with open_bytes(self.path) as file, io.TextIOWrapper(file, self.encoding, errors, newline="") as text:
             yield text
 
-    def filled_lines(self) -> Iterator[tuple[int, str]]:
+    def nonblank_lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers. A file without any is an error."""
-        empty = True
         with self.open() as file:
-            for number, line in enumerate(file, 1):
-                if not line.isspace():
-                    empty = False
-                    yield number, line
-        if empty:
-            raise no_records(self.path)
+            yield from nonempty(self.path, (numbered for numbered in enumerate(file, 1) if not numbered[1].isspace()))
 
-    def flaw(self, text: str) -> str | None:
-        """What is wrong with a piece of this file, if it holds a byte that did not decode."""
+    def decoding_problem(self, text: str) -> str | None:
+        """A message if this piece of the file holds an invalid byte."""
         if self.damaged and (found := UNDECODED.search(text)):
-            return f"the byte 0x{ord(found[0]) - 0xDC00:02X} is not valid UTF-8. {_NAME_THE_ENCODING}"
+            return f"the byte 0x{ord(found[0]) - 0xDC00:02X} is not valid UTF-8. {_ENCODING_REMEDY}"
         return None
 
 
@@ -152,31 +148,24 @@ def _scan(path: Path, encoding: str, by_lines: bool) -> bool:
         ends = [end for end in (text.find("\n"), text.find("\r")) if end >= 0]
         length += min(ends, default=len(text))
         if by_lines and length > limits.LINE_LENGTH:
-            raise _too_long(TextFile(path, encoding))
+            raise DataError(
+                f"{_locate(path, encoding, lambda line: len(line) > limits.LINE_LENGTH)}: the line is longer than "
+                f"the limit of {limits.LINE_LENGTH:,} characters. Put each record on a line of its own."
+            )
         if ends:
             length = len(text) - max(text.rfind("\n"), text.rfind("\r")) - 1
     return damaged
 
 
-def _too_long(source: TextFile) -> DataError:
-    number = 1
-    with source.open() as file:
-        while file.readline(limits.LINE_LENGTH + 1).endswith(("\n", "\r")):
-            number += 1
-    return DataError(
-        f"{source.path}:{number}: the line is longer than the limit of {limits.LINE_LENGTH:,} characters. "
-        "Put each record on a line of its own."
-    )
-
-
 def _undecodable(path: Path, encoding: str) -> DataError:
+    where = _locate(path, encoding, lambda line: "\ufffd" in line)
+    return DataError(f"{where}: the text is not valid {encoding.upper()}. {_ENCODING_REMEDY}")
+
+
+def _locate(path: Path, encoding: str, is_faulty: Callable[[str], bool]) -> str:
+    """The file's name and the number of its first faulty line."""
     number = 1
-    try:
-        for text in codecs.iterdecode(chunks(path), encoding, "replace"):
-            before, bad, _ = text.partition("\ufffd")
-            number += max(before.count("\n"), before.count("\r"))
-            if bad:
-                break
-    except UnicodeError:  # a few codecs fail whatever the error handler
-        pass
-    return DataError(f"{path}:{number}: the text is not valid {encoding.upper()}. {_NAME_THE_ENCODING}")
+    with suppress(UnicodeError), TextFile(path, encoding).open("replace") as file:  # some codecs fail even so
+        while (line := file.readline(limits.LINE_LENGTH + 1)) and not is_faulty(line.rstrip("\r\n")):
+            number += line.endswith(("\n", "\r"))
+    return f"{path}:{number}"

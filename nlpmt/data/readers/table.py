@@ -1,4 +1,4 @@
-"""Readers for delimited tables and for plain text."""
+"""Reads CSV and TSV tables, and plain text."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from nlpmt.data.readers.layout import TableLayout, detect_layout, names_in_heade
 from nlpmt.data.readers.numbers import readings
 from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
 from nlpmt.data.readers.rows import QUOTE_REMEDY, could_be_rows, split_rows
-from nlpmt.data.readers.source import TextFile, no_records, open_source
+from nlpmt.data.readers.source import TextFile, nonempty, open_source
 
 _TOTAL_LABELS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Grand total", "Sum"})
 
@@ -39,26 +39,25 @@ def read_text_or_table(path: Path, dialect: Dialect = DETECT) -> Iterator[Record
 def _lines(source: TextFile, dialect: Dialect) -> Iterator[Record]:
     origin = FileInfo(source.path, dialect.decimal, lambda: _lines(source, dialect))
     header = Header(str(source.path), ["text"], 1)
-    for number, line in source.filled_lines():
-        if problem := source.flaw(line):
+    for number, line in source.nonblank_lines():
+        if problem := source.decoding_problem(line):
             yield Malformed(origin, number, problem)
         else:
             yield Row(origin, number, header, [line.rstrip("\r\n")])
 
 
 def _table(source: TextFile, dialect: Dialect) -> Iterator[Record]:
-    return _rows(source, detect_layout(source, dialect), dialect)
+    return nonempty(source.path, _rows(source, detect_layout(source, dialect), dialect))
 
 
 def _rows(source: TextFile, layout: TableLayout, dialect: Dialect) -> Iterator[Record]:
-    # Semicolons are the separator of countries that write one thousand as 1.000.
+    # Locales that separate with semicolons write one thousand as 1.000, so the point cannot be assumed there.
     usual_decimal = None if layout.syntax.separator == ";" else "."
     origin = FileInfo(source.path, dialect.decimal, lambda: _rows(source, layout, dialect), usual_decimal)
     header = Header(f"{source.path}:{max(1, layout.skip)}", layout.names, layout.width)
     width, damaged = layout.width, source.damaged
     totals_line = cache(lambda: _totals_line(source, layout))
     repeated = layout.names if width > 1 else None
-    empty = True
     for number, lines, cells in split_rows(source, layout.syntax, layout.skip):
         if cells is None:
             problem: str | None = f"a quoted cell does not end where it should. {QUOTE_REMEDY}"
@@ -69,15 +68,12 @@ def _rows(source: TextFile, layout: TableLayout, dialect: Dialect) -> Iterator[R
         elif len(cells) == width and len(lines) == 1 and cells != repeated and not damaged:
             problem = None
         else:
-            problem = source.flaw("".join(lines)) or _misfit(cells, lines, layout, dialect)
-        empty = False
+            problem = source.decoding_problem("".join(lines)) or _row_problem(cells, lines, layout, dialect)
         yield Malformed(origin, number, problem) if problem else Row(origin, number, header, cells or ())
-    if empty:
-        raise no_records(source.path)
 
 
-def _misfit(cells: list[str], lines: list[str], layout: TableLayout, dialect: Dialect) -> str | None:
-    """Why a row does not fit the table. Empty columns at its end may come and go."""
+def _row_problem(cells: list[str], lines: list[str], layout: TableLayout, dialect: Dialect) -> str | None:
+    """Why a row does not fit the table. Empty columns at its end are ignored."""
     if cells == layout.names and layout.width > 1:
         return "the header is repeated here. Remove this line."
     guessed = dialect.quoting is None and layout.syntax.separator == "\t"

@@ -37,6 +37,13 @@ def test_keys_become_ids_and_a_repeated_key_loses_no_record(write):
     assert [(record.text("id"), record.integer("n")) for record in records] == [("x", 1), ("x", 2), ("own", 3)]
 
 
+@pytest.mark.parametrize("value", ["NaN", "-Infinity", "1e999", "0.1", str(2**70), '"a\tb"', '{"k": 1, "k": 2}'])
+@pytest.mark.parametrize(("name", "layout"), [("t.json", "[{}]"), ("t.jsonl", "{}")])
+def test_values_are_those_that_the_json_module_gives(write, name, layout, value):
+    (record,) = read_records(write(name, layout.format(f'{{"v": {value}}}')))
+    assert repr(record.value("v")) == repr(json.loads(value, strict=False))
+
+
 def test_one_nested_record_is_not_taken_for_ids(write):
     (record,) = read_records(write("t.json", '{"passage": {"text": "a"}}'), Dialect(columns=("passage.text",)))
     assert record.text("passage.text") == "a"
