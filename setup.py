@@ -27,8 +27,9 @@ setup(
     install_requires=[
         "torch>=2.11,<3",
         "transformers>=5.17,<6",
+        "charset-normalizer>=3.4",
         "filelock>=3.13",
-        "huggingface-hub>=1.3",
+        "huggingface-hub>=1.33",
         "joblib>=1.3",
         "numpy>=1.26",
         "pyarrow>=19",

@@ -1,4 +1,4 @@
-"""From the names on the command line to the tasks that are fetched."""
+"""Resolves task, group and alias names to the tasks that can be downloaded."""
 
 from collections.abc import Iterable
 
@@ -13,16 +13,15 @@ def published_tasks(names: Iterable[str]) -> list[str]:
     words = [word for name in names for word in name.replace(",", " ").split()]
     if not words:
         raise UserError("Name the tasks to download, such as glue, superglue or rte.")
-    return sorted({_published(ALIASES.get(name, name)) for word in words for name in GROUPS.get(word, (word,))})
+    return sorted({_resolve(ALIASES.get(name, name)) for word in words for name in GROUPS.get(word, (word,))})
 
 
-def _published(name: str) -> str:
-    classes = TASKS
-    if name not in classes:
-        raise UserError(f"There is no built-in task {name!r}. {suggest(name.lower(), {*classes, *ALIASES, *GROUPS})}")
-    layouts = [files for layout in classes[name].file_sets for files in layout.values()]
+def _resolve(name: str) -> str:
+    if name not in TASKS:
+        raise UserError(f"There is no built-in task {name!r}. {suggest(name.lower(), {*TASKS, *ALIASES, *GROUPS})}")
+    layouts = [files for layout in TASKS[name].file_sets for files in layout.values()]
     if found := supplier(layouts):
         return found
-    paths = usual_paths(classes[name].file_sets)
+    paths = usual_paths(TASKS[name].file_sets)
     place = f", and put it below data_dir as {', '.join(paths)}" if paths else ""
     raise UserError(f"{name} cannot be downloaded. Get the data from its authors{place}.")
