@@ -19,7 +19,8 @@ from typing import Any
 
 import nlpmt
 from benchmark.common import MAIN
-from nlpmt.run_files import RESULTS, manifests
+from nlpmt.run_files import RESULTS
+from nlpmt.runs.reader import RunReader
 
 _POLL_SECONDS = 0.02
 
@@ -56,13 +57,14 @@ def _devices(stage: str) -> str:
 
 
 def _kill_after_a_checkpoint(command: Sequence[str], run_dir: Path) -> None:
-    before = manifests(run_dir)
+    run = RunReader(run_dir)
+    before = run.manifests()
     with _started(command) as process:
-        while process.poll() is None and manifests(run_dir) == before:
+        while process.poll() is None and run.manifests() == before:
             time.sleep(_POLL_SECONDS)
         if process.returncode is None:
             process.kill()
-    newest = max(manifests(run_dir), key=lambda path: path.stat().st_mtime, default=None)
+    newest = max((run_dir / name for name in run.manifests()), key=lambda path: path.stat().st_mtime, default=None)
     if newest is None or json.loads(newest.with_name("state.json").read_text())["progress"]["stopped_by"]:
         raise nlpmt.RunError("its training ended before it could be killed. Validate earlier, with val_interval.")
 

@@ -1,13 +1,7 @@
-"""The names in a run folder, and its format number. It loads no torch, so that every reader can share it."""
-
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
-
-from nlpmt import storage
+"""The names of the files in a run folder, and their format number."""
 
 FORMAT = 1
-"""Of the record, the results and each manifest. A new number needs its stored runs in tests/compatibility."""
+"""Of run.json, results.json and each manifest. A new number needs its stored runs in tests/compatibility."""
 
 RECORD, RESULTS, PARAMS = "run.json", "results.json", "params.conf"
 JOURNAL, LOG, LOCK = "metrics.jsonl", "log.log", ".lock"
@@ -23,19 +17,3 @@ def target_phase_name(task: str) -> str:
 
 def predictions_file(task: str, split: str) -> str:
     return f"{PREDICTIONS}/{task}_{split}.jsonl"
-
-
-def manifests(run_dir: Path) -> list[Path]:
-    return sorted(run_dir.glob(f"{CHECKPOINTS}/*/step-*/{MANIFEST}"))
-
-
-def read(path: Path) -> dict[str, Any]:
-    """A record, results or a manifest. Raises UserError if its format is newer, and ValueError if it is damaged."""
-    return storage.read_json(path, FORMAT)
-
-
-def refuse_newer(run_dir: Path) -> None:
-    """Raise UserError if a later release wrote any part of a run. Damage is left to whoever needs the file."""
-    for path in (run_dir / RECORD, run_dir / RESULTS, *manifests(run_dir)):
-        with suppress(OSError, ValueError, RecursionError):
-            read(path)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nlpmt import run_files
 from nlpmt.config import Config, build_config, defining_settings, read_layers, stored_value
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.registry import load_plugins
+from nlpmt.run_files import PARAMS
 from nlpmt.runs.folder import shown
 from nlpmt.tasks.catalogue import task_names
 
@@ -24,17 +24,8 @@ _FREE = frozenset(
 )
 
 
-def read_record(folder: Path) -> dict[str, Any]:
-    run_files.refuse_newer(folder)
-    path = folder / run_files.RECORD
-    try:
-        return run_files.read(path)
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} cannot be read: {error}. Copy the run folder again.") from error
-
-
 def read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) -> Config:
-    params = folder / run_files.PARAMS
+    params = folder / PARAMS
     if not params.is_file():
         raise UserError(f"{params} is missing. Copy the whole run folder.")
     layers = read_layers([params], [_HERE, *overrides])

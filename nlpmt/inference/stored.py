@@ -9,13 +9,13 @@ from nlpmt.console import log
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import ConfigError, UserError, suggest
 from nlpmt.inference.restore import Restorer, StoredBackbone
-from nlpmt.inference.settings import read_config, read_record
+from nlpmt.inference.settings import read_config
 from nlpmt.model.multitask import MultiTaskModel
 from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import ENCODER, PRETRAIN, RECORD
 from nlpmt.runs.checkpoint_metadata import check_head
-from nlpmt.runs.folder import phase_stores
+from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.catalogue import create_tasks
@@ -33,11 +33,13 @@ class StoredRun:
             hint = f"Did you mean {inside[0]}?" if inside else "Name the folder that holds run.json and checkpoints."
             raise UserError(f"{path} is not a run folder. {hint}")
         self.folder = given.run_dir
-        self._record = read_record(self.folder)
+        reader = RunReader(self.folder)
+        reader.refuse_newer()
+        self._record = reader.read(RECORD)
         self.config = read_config(self.folder, self._record, overrides)
         self._source = self._scored() if given.path == self.folder else given
         self._tasks = create_tasks(self.config)
-        pretrained_here = self.config.pretrain_tasks if PRETRAIN in phase_stores(self.folder) else ()
+        pretrained_here = self.config.pretrain_tasks if PRETRAIN in reader.phases() else ()
         self.names = tuple(sorted({*pretrained_here, *self.config.evaluated_tasks}))
         self._ready: set[str] = set()
         self._checkpoints: dict[str, Checkpoint] = {}

@@ -1,7 +1,6 @@
 """A task's learning curves, as SVG. Its legend is left to the page, so that no run's name passes through matplotlib."""
 
 import io
-import json
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,6 @@ from nlpmt.report.groups import Group
 from nlpmt.report.study import Measure
 from nlpmt.report.text import printable
 from nlpmt.report.trials import ScoredTrial
-from nlpmt.run_files import JOURNAL
 
 Curve = dict[int, float]
 _STYLE: dict[Any, Any] = {
@@ -75,14 +73,8 @@ def _draw(axes: Axes, seeds: Sequence[Curve], colour: str) -> None:
 
 def _validations(trial: ScoredTrial) -> dict[int, dict]:
     """What the phase that trained the scored weights recorded of this task, by step."""
-    found = {}
-    if weights := trial.training.weights:
-        with suppress(OSError):
-            for row in (weights.run.path / JOURNAL).read_bytes().splitlines():
-                with suppress(ValueError, KeyError, TypeError):  # a line that a crash cut short, or another task's
-                    if (line := json.loads(row))["phase"] == weights.phase:
-                        found[int(line["step"])] = line["tasks"][trial.task]
-    return dict(sorted(found.items()))
+    weights = trial.training.weights
+    return weights.run.folder.validations(weights.phase, trial.task) if weights else {}
 
 
 def _curve(journal: Mapping[int, dict], side: str, measure: Measure) -> Curve:

@@ -2,35 +2,33 @@
 
 import math
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nlpmt import run_files, storage
 from nlpmt.errors import UserError
 from nlpmt.run_files import CHECKPOINTS, ENCODER, LOG, PARAMS, PREDICTIONS, RECORD, RESULTS, TENSORBOARD
+from nlpmt.runs.reader import RunReader, UnreadableFile
 
 _MARKS = {RECORD, RESULTS, PARAMS, LOG}
 _PARTS_OF_A_RUN = {CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD}
-_LOG_STAMP = re.compile(r"^\d\d/\d\d \d\d:\d\d:\d\d \S*: ", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class FinishedRun:
     """A finished run. Its name is its path below the report's folder."""
 
     name: str
-    path: Path
+    folder: RunReader
     settings: dict[str, Any]
     inputs: dict[str, Any]
     results: dict[str, Any]
 
     @cached_property
     def real_path(self) -> Path:
-        return self.path.resolve()
+        return self.folder.path.resolve()
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class LeftOut:
     reason: str
 
 
-def find_runs(root: Path) -> tuple[list[Run], list[LeftOut]]:
+def find_runs(root: Path) -> tuple[list[FinishedRun], list[LeftOut]]:
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Name one that holds runs, such as <project_dir>/<exp_name>.")
     unreadable: list[OSError] = []
@@ -50,30 +48,23 @@ def find_runs(root: Path) -> tuple[list[Run], list[LeftOut]]:
     found += [LeftOut(_name(Path(error.filename), root), "unreadable", str(error.strerror)) for error in unreadable]
     if not found:
         raise UserError(f"There is no run under {root}. Name a folder such as <project_dir>/<exp_name>.")
-    return [run for run in found if isinstance(run, Run)], [run for run in found if isinstance(run, LeftOut)]
+    return [run for run in found if isinstance(run, FinishedRun)], [run for run in found if isinstance(run, LeftOut)]
 
 
-def read_run(path: Path, name: str) -> Run | LeftOut:
-    run_files.refuse_newer(path)
+def read_run(path: Path, name: str) -> FinishedRun | LeftOut:
+    folder = RunReader(path)
+    folder.refuse_newer()
     if not os.path.exists(path / RESULTS):
-        return _without_results(path, name)
-    files = {}
-    for file, check in ((RECORD, _check_record), (RESULTS, _check_results)):
-        try:
-            files[file] = run_files.read(path / file)
-            check(files[file])
-        except OSError as error:
-            return LeftOut(name, "damaged", f"{file}: {error.strerror}")
-        except KeyError as error:
-            return LeftOut(name, "damaged", f"{file} lacks {error}")
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            return LeftOut(name, "damaged", f"{file}: {error}")
-    record, results = files[RECORD], files[RESULTS]
+        return _without_results(name, folder.last_log_entry())
+    try:
+        record, results = folder.read(RECORD, _check_record), folder.read(RESULTS, _check_results)
+    except UnreadableFile as error:
+        return LeftOut(name, "damaged", error.brief)
     if not record.get("finished"):
         return LeftOut(name, "unfinished", "It stopped while writing its results. Repeat its command.")
     if record["settings"]["random_seed"] != results["setup"]["seed"]:
         return LeftOut(name, "damaged", "run.json and results.json have different seeds")
-    return Run(name, path, record["settings"], record["inputs"], results)
+    return FinishedRun(name, folder, record["settings"], record["inputs"], results)
 
 
 def _name(path: Path, root: Path) -> str:
@@ -94,16 +85,12 @@ def _run_folders(root: Path, unreadable: list[OSError]) -> Iterator[Path]:
             yield Path(folder)
 
 
-def _without_results(path: Path, name: str) -> LeftOut:
-    try:
-        last = _LOG_STAMP.split(storage.read_tail(path / LOG))[-1].strip().splitlines()
-    except OSError:
-        last = []
-    if not last:
+def _without_results(name: str, last_logged: list[str]) -> LeftOut:
+    if not last_logged:
         return LeftOut(name, "unfinished", "It has no results.json.")
-    if last[0] == "The run failed.":
-        return LeftOut(name, "failed", last[-1])
-    return LeftOut(name, "unfinished", f"It has no results.json. Its log ends: {last[0]}")
+    if last_logged[0] == "The run failed.":
+        return LeftOut(name, "failed", last_logged[-1])
+    return LeftOut(name, "unfinished", f"It has no results.json. Its log ends: {last_logged[0]}")
 
 
 def _check_record(record: dict[str, Any]) -> None:

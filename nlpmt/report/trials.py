@@ -8,7 +8,7 @@ from typing import Any
 from nlpmt.config.keys import keys_of
 from nlpmt.config.schema import TrainOptions
 from nlpmt.report.parents import Parents, Weights
-from nlpmt.report.runs import Run
+from nlpmt.report.runs import FinishedRun
 from nlpmt.run_files import PRETRAIN, TARGET_PREFIX
 
 ROUTE, DIRECT = "route", "no intermediate"
@@ -38,7 +38,7 @@ class Training:
 
 @dataclass(frozen=True, eq=False)
 class ScoredTrial:
-    run: Run
+    run: FinishedRun
     task: str
     split: str
     training: Training
@@ -66,7 +66,7 @@ class ScoredTrial:
         return self.run.results["scored_with"][self.task]
 
 
-def trials_of(run: Run, split: str, parents: Parents) -> Iterator[ScoredTrial]:
+def trials_of(run: FinishedRun, split: str, parents: Parents) -> Iterator[ScoredTrial]:
     for task, splits in run.results["tasks"].items():
         if split in splits:
             head = run.settings.get(f"{task}.use_classifier") or task
@@ -79,7 +79,7 @@ def trials_of(run: Run, split: str, parents: Parents) -> Iterator[ScoredTrial]:
             yield ScoredTrial(run, task, split, replace(training, own=own))
 
 
-def _scored_training(run: Run, task: str, head: str, parents: Parents) -> Training:
+def _scored_training(run: FinishedRun, task: str, head: str, parents: Parents) -> Training:
     """A run that only evaluates has the settings and the seed of the run that trained its weights."""
     if not (checksum := run.inputs.get(f"load_eval_checkpoint for {head}")):
         weights = Weights.at(run, Path(run.results["scored_with"][task]["checkpoint"]))
@@ -91,7 +91,7 @@ def _scored_training(run: Run, task: str, head: str, parents: Parents) -> Traini
     return _training(weights, head, parents, (run,))
 
 
-def _training(weights: Weights, head: str | None, parents: Parents, descendants: tuple[Run, ...]) -> Training:
+def _training(weights: Weights, head: str | None, parents: Parents, descendants: tuple[FinishedRun, ...]) -> Training:
     """With a head, as a model of that task; without, as the start of another phase."""
     run, settings = weights.run, weights.run.settings
     shared, seed, start = _model_settings(run), settings["random_seed"], None
@@ -120,7 +120,7 @@ def _training(weights: Weights, head: str | None, parents: Parents, descendants:
     )
 
 
-def _start(run: Run, parents: Parents, descendants: tuple[Run, ...]) -> Training | None:
+def _start(run: FinishedRun, parents: Parents, descendants: tuple[FinishedRun, ...]) -> Training | None:
     """The training that came before a run's target training."""
     if checksum := run.inputs.get("load_target_train_checkpoint"):
         weights = parents.find(run, checksum)
@@ -143,12 +143,12 @@ def _jointly(by_task: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _lost(run: Run, checksum: str) -> Training:
+def _lost(run: FinishedRun, checksum: str) -> Training:
     name = Path(run.results["parent"] or "a checkpoint").name
     return Training((), (f"{name} ({checksum[:8]})",), lost_parent=name)
 
 
-def _model_settings(run: Run) -> dict[str, Any]:
+def _model_settings(run: FinishedRun) -> dict[str, Any]:
     tasks = tuple(key.removesuffix("use_classifier") for key in run.settings if key.endswith(".use_classifier"))
     kept = run.settings.keys() - _OF_PRETRAINING - _NOT_SETTINGS
     return {key: run.settings[key] for key in sorted(kept) if not key.startswith(tasks)} | {
@@ -158,7 +158,7 @@ def _model_settings(run: Run) -> dict[str, Any]:
     }
 
 
-def _task_settings(run: Run, task: str, phase: str) -> dict[str, Any]:
+def _task_settings(run: FinishedRun, task: str, phase: str) -> dict[str, Any]:
     """Those that apply in this phase, under names that are the same for every task and phase."""
     used, unused = ("pretrain_", "target_train_") if phase == PRETRAIN else ("target_train_", "pretrain_")
     values = {key.removeprefix(f"{task}."): value for key, value in run.settings.items() if key.startswith(f"{task}.")}

@@ -2,20 +2,21 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nlpmt import run_files, storage
+from nlpmt import storage
 from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.model.backbone import Backbone
 from nlpmt.run_files import CHECKPOINTS, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
 from nlpmt.runs.arithmetic import differences
+from nlpmt.runs.reader import RunReader, UnreadableFile
 from nlpmt.training.checkpoints import CheckpointStore
 
 _DIFFERENCES_SHOWN = 12
@@ -24,8 +25,7 @@ _TRAINING_KEYS = ("do_pretrain", "do_target_task_training", "load_target_train_c
 
 def phase_stores(run_dir: Path) -> dict[str, CheckpointStore]:
     """The phases of a run that have checkpoints."""
-    stores = {path.name: CheckpointStore(path) for path in sorted((run_dir / CHECKPOINTS).glob("*/"))}
-    return {name: store for name, store in stores.items() if store.steps()}
+    return {name: CheckpointStore(run_dir / CHECKPOINTS / name) for name in RunReader(run_dir).phases()}
 
 
 def shown(setting: object) -> str:
@@ -37,15 +37,14 @@ def _has_moved(before: str, now: str) -> bool:
     return Path(before).is_absolute() and not Path(before).exists() and Path(now).is_dir()
 
 
-class RunFolder:
+class RunFolder(RunReader):
     """Only the main process calls the methods that write."""
 
     def __init__(self, config: Config) -> None:
-        run_files.refuse_newer(config.run_dir)  # before even the lock or the log is written
+        super().__init__(config.run_dir)
+        self.refuse_newer()  # before even the lock or the log is written
         self.config = config
-        self.path = config.run_dir
         self.results_path = self.path / RESULTS
-        self._record_path = self.path / RECORD
         self._lock = FileLock(self.path / LOCK)
         self.record: dict[str, Any] = {"format": FORMAT, "settings": {}, "inputs": {}}
 
@@ -69,11 +68,10 @@ class RunFolder:
         """Refuse the folder if it holds another run, and return the config with its seed settled."""
         if self._holds_a_run():
             try:
-                self.record = run_files.read(self._record_path)
-            except (OSError, ValueError) as error:
-                raise UserError(
-                    f"{self._record_path} is missing or damaged, so what the folder holds is unknown. {self._way_out()}"
-                ) from error
+                self.record = self.read(RECORD)
+            except UnreadableFile as error:
+                problem = f"{self.path / RECORD} is missing or damaged, so what the folder holds is unknown."
+                raise UserError(f"{problem} {self._way_out()}") from error
         config = self.config
         if config.random_seed < 0:
             config = replace(
@@ -131,25 +129,11 @@ class RunFolder:
 
     def _holds_a_run(self) -> bool:
         """A run that failed before it stored anything does not hold on to its name."""
-        return bool(phase_stores(self.path)) or self.results_path.exists()
+        return bool(self.phases()) or self.results_path.exists()
 
     def update(self, **entries: Any) -> None:
         self.record |= entries
-        storage.write_json(self._record_path, self.record)
-
-    def stored_results(self) -> dict[str, Any] | None:
-        try:
-            return run_files.read(self.results_path)
-        except (OSError, ValueError):
-            return None
-
-    def has_written(self, results: Mapping[str, Any], phases: Set[str], files: Set[str]) -> bool:
-        """Whether the results cover these phases and files, and every file that they list is still there."""
-        return (
-            phases <= {phase["name"] for phase in results["phases"]}
-            and files <= set(results["files"])
-            and all((self.path / name).exists() for name in results["files"])
-        )
+        storage.write_json(self.path / RECORD, self.record)
 
     def withdraw_results(self) -> None:
         """Training is about to change the model that they describe."""

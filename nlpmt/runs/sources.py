@@ -7,8 +7,9 @@ from pathlib import Path
 
 from nlpmt.console import log
 from nlpmt.errors import ConfigError
-from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, RECORD, refuse_newer, target_phase_name
+from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, RECORD, target_phase_name
 from nlpmt.runs.folder import phase_stores
+from nlpmt.runs.reader import RunReader
 from nlpmt.training.checkpoints import Checkpoint, CheckpointStore
 
 
@@ -36,7 +37,7 @@ class CheckpointSource:
             matches = f"{len(found)} folders ({', '.join(map(str, found[:4]))})" if found else "no folder"
             raise ConfigError(f"{key} = {value} matches {matches}. Name one run folder or checkpoint folder.")
         source = cls(key, found[0].resolve())
-        refuse_newer(source.run_dir or source.path)
+        RunReader(source.run_dir or source.path).refuse_newer()
         return source
 
     @property

@@ -10,7 +10,7 @@ from nlpmt import storage
 from nlpmt.errors import UserError
 from nlpmt.submit.boards import BOARDS, Board, Sheet
 from nlpmt.submit.checks import check
-from nlpmt.submit.runs import Run
+from nlpmt.submit.files import LeaderboardFiles
 
 
 class Submission(NamedTuple):
@@ -30,7 +30,7 @@ def submit(
     """Write the archive if every check passes, and otherwise nothing. The arguments are those of the command."""
     if to.suffix.lower() != ".zip" or to.is_dir():
         raise UserError(f"--to {to} should name a file that ends in .zip.")
-    opened = {path.resolve(): Run(path) for path in (*runs, *prefer)}
+    opened = {path.resolve(): LeaderboardFiles(path) for path in (*runs, *prefer)}
     preferred = [opened[path.resolve()] for path in prefer]
     board = _board(list(opened.values()), benchmark)
     for run in opened.values():
@@ -39,17 +39,17 @@ def submit(
 
     taken, contents = {}, {}
     for sheet in board.sheets:
-        offers = {run: path for run in (*preferred, *opened.values()) if (path := run.file(sheet))}
+        offers = {run: name for run in (*preferred, *opened.values()) if (name := run.file(sheet))}
         if not offers:
             continue
-        (run, path), *others = offers.items()
-        content = run.read(path)
+        (run, name), *others = offers.items()
+        content = run.read(name)
         if run not in preferred and any(other.read(file) != content for other, file in others):
             raise UserError(
                 f"Several runs have a different {sheet.name}: {', '.join(str(run.path) for run in offers)}. "
                 "Leave all but one out, or choose with --prefer RUN."
             )
-        check(sheet, path, content, f"If the file was edited or damaged, delete it. {run.rewriting()}")
+        check(sheet, run.path / name, content, f"If the file was edited or damaged, delete it. {run.rewriting()}")
         taken[sheet], contents[sheet.name] = run.path, content
 
     missing = [sheet for sheet in board.sheets if sheet not in taken]
@@ -60,7 +60,7 @@ def submit(
     return Submission(board, taken, missing)
 
 
-def _board(runs: Sequence[Run], benchmark: str | None) -> Board:
+def _board(runs: Sequence[LeaderboardFiles], benchmark: str | None) -> Board:
     """Every run must have a part in some leaderboard, and without `benchmark` all in the same."""
     for run in runs:
         if not any(map(run.takes_part_in, BOARDS.values())):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -13,12 +13,14 @@ from filelock import FileLock
 from nlpmt.config import Config, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
-from nlpmt.run_files import LOG, PARAMS
-from nlpmt.runs.folder import RunFolder, phase_stores
+from nlpmt.run_files import LOG, PARAMS, RESULTS
+from nlpmt.runs.folder import RunFolder
+from nlpmt.runs.reader import RunReader, UnreadableFile
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.sweep.cells import SEPARATOR, Cell, Cells, blamed_on
 
 DESKS = ".sweep"
+_STRICT = b"write_strict_glue_format = 1"  # a line of params.conf
 
 
 class State(StrEnum):
@@ -70,17 +72,16 @@ class SweepRun:
 
     def results(self) -> dict[str, Any] | None:
         """The stored results, if they hold all that the config asks for."""
-        folder = RunFolder(self.config)
-        results = folder.stored_results()
-        complete = (
-            results is not None
-            and folder.has_written(results, self.expected.phases.keys(), self.expected.files)
-            and self.expected.scored <= results["scored_with"].keys()
-        )
-        if complete and self.config.write_strict_glue_format:
-            saved = folder.path / PARAMS
-            complete = saved.exists() and b"write_strict_glue_format = 1" in saved.read_bytes().splitlines()
-        return results if complete else None
+        folder, expected = RunReader(self.config.run_dir), self.expected
+        with suppress(UnreadableFile):
+            results = folder.read(RESULTS)
+            if (
+                folder.has_written(results, expected.phases.keys(), expected.files)
+                and expected.scored <= results["scored_with"].keys()
+                and (not self.config.write_strict_glue_format or _STRICT in folder.read_bytes(PARAMS).splitlines())
+            ):
+                return results
+        return None
 
     def refresh(self) -> State:
         """Take the state from the folder."""
@@ -147,7 +148,7 @@ class Runs:
             run.config = replace(run.config, do_pretrain=False, load_target_train_checkpoint=str(parent.config.run_dir))
             if run.state != State.FINISHED:
                 run.parent = self.by_key[first.key] = parent
-                if parent.state == State.FINISHED and not phase_stores(parent.config.run_dir):
+                if parent.state == State.FINISHED and not RunReader(parent.config.run_dir).phases():
                     raise UserError(
                         f"{run.name} starts from {parent.config.run_dir}, whose checkpoints were deleted. "
                         "Delete that folder, and it is trained again."

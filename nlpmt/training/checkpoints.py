@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from nlpmt import run_files, storage
+from nlpmt import storage
 from nlpmt.console import log
 from nlpmt.errors import RunError, UserError
 from nlpmt.hashing import file_checksum
@@ -63,7 +63,7 @@ class Checkpoint:
     @cached_property
     def _checksums(self) -> dict[str, str]:
         try:
-            checksums = run_files.read(self.folder / MANIFEST)["files"]
+            checksums = storage.read_json(self.folder / MANIFEST, FORMAT)["files"]
             return {file: checksums[file] for file in (STATE, MODEL, OPTIMIZER)}
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DamagedCheckpoint(f"The checkpoint {self} is damaged: {MANIFEST} cannot be read.") from error

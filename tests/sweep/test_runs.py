@@ -3,7 +3,7 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from nlpmt import cli
+from nlpmt import cli, storage
 from nlpmt.errors import UserError
 from nlpmt.sweep import scheduler
 from tests.runs.test_folder import PLUGIN
@@ -98,3 +98,10 @@ def test_no_seed_is_added_under_edited_plugin_code(sweep, lab):
     sweep(lab.plugin(PLUGIN), "target_tasks = own, sweep.seeds = [1]")
     with pytest.raises(UserError, match="the code of own"):
         sweep(lab.plugin(PLUGIN + "\nEDITED = True"), "target_tasks = own, sweep.seeds = [1, 2]")
+
+
+def test_a_poll_reads_no_manifest(sweep, monkeypatch):
+    (run,) = sweep("sweep.seeds = 1")
+    read, read_json = [], storage.read_json
+    monkeypatch.setattr(storage, "read_json", lambda path, newest: read.append(path.name) or read_json(path, newest))
+    assert run.refresh() == "finished" and read == ["results.json"]

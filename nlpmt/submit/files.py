@@ -5,38 +5,38 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from nlpmt import run_files
 from nlpmt.errors import DataError, UserError
-from nlpmt.run_files import CHECKPOINTS, PARAMS, RESULTS
+from nlpmt.run_files import PARAMS, RESULTS
+from nlpmt.runs.reader import RunReader, UnreadableFile
 from nlpmt.submit.boards import Board, Sheet
 
 
-class Run:
+class LeaderboardFiles:
     """Only the files that `results.json` lists count: any other may be left over from another model."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._folder = path, RunReader(path)
         try:
-            results = run_files.read(path / RESULTS)
-            self._files, self._tasks = set(results["files"]), set(results["scored_with"])
-        except (FileNotFoundError, NotADirectoryError):
-            raise UserError(self._why_no_results()) from None
-        except (OSError, ValueError, KeyError, TypeError):
+            results = self._folder.read(RESULTS, lambda found: {*found["files"], *found["scored_with"]})
+        except UnreadableFile as error:
+            if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+                raise UserError(self._why_no_results()) from None
             raise UserError(f"{path / RESULTS} is damaged or unreadable. {self.rewriting()}") from None
+        self._files, self._tasks = set(results["files"]), set(results["scored_with"])
 
     def takes_part_in(self, board: Board) -> bool:
         return any(sheet.task in self._tasks or self.file(sheet) for sheet in board.sheets)
 
-    def file(self, sheet: Sheet) -> Path | None:
+    def file(self, sheet: Sheet) -> str | None:
         """Where a plugin's task took the leaderboard's name first, the built-in task's file has a prefix."""
         names = (f"{sheet.task}_{sheet.name}", sheet.name)
-        return next((self.path / name for name in names if name in self._files), None)
+        return next((name for name in names if name in self._files), None)
 
-    def read(self, path: Path) -> bytes:
+    def read(self, name: str) -> bytes:
         try:
-            return path.read_bytes()
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror}. {self.rewriting()}") from None
+            return self._folder.read_bytes(name)
+        except UnreadableFile as error:
+            raise DataError(f"Cannot read {self.path}/{error.brief}. {self.rewriting()}") from None
 
     def lacking(self, sheets: Iterable[Sheet]) -> list[str]:
         """The tasks that the run scored without writing any leaderboard file for them."""
@@ -47,7 +47,7 @@ class Run:
         """How to have the leaderboard files written."""
         folder = self.path.absolute()
         overrides = 'write_preds = "val,test", write_strict_glue_format = 1'
-        if any(folder.glob(f"{CHECKPOINTS}/*")):
+        if self._folder.phases():
             lead = "This writes its leaderboard files, and trains nothing"
         else:
             lead = "It has no checkpoints, so this runs it again in a new folder"
