@@ -4,7 +4,7 @@ import io
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -30,31 +30,39 @@ class _ConsoleHandler(logging.Handler):
 
 
 @contextmanager
+def log_level(name: str, level: int) -> Iterator[None]:
+    """Set a logger's level for the length of a block."""
+    logger = logging.getLogger(name)
+    before = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(before)
+
+
+@contextmanager
 def _attached(handler: logging.Handler) -> Iterator[None]:
     handler.setFormatter(_FORMAT)
-    log.setLevel(logging.DEBUG)
     propagate, log.propagate = log.propagate, False
     log.addHandler(handler)
     try:
-        yield
+        with log_level(log.name, logging.DEBUG):
+            yield
     finally:
         log.removeHandler(handler)
         log.propagate = propagate
         handler.close()
 
 
-@contextmanager
-def log_to_console(warnings_only: bool = False) -> Iterator[None]:
-    with _attached(_ConsoleHandler(logging.WARNING if warnings_only else logging.INFO)):
-        yield
+def log_to_console(warnings_only: bool = False) -> AbstractContextManager[None]:
+    return _attached(_ConsoleHandler(logging.WARNING if warnings_only else logging.INFO))
 
 
-@contextmanager
-def log_to_file(path: Path) -> Iterator[None]:
+def log_to_file(path: Path) -> AbstractContextManager[None]:
     """The file also gets the debug lines, which repeat the tables in the form that jiant's users search for."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _attached(logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")):
-        yield
+    return _attached(logging.FileHandler(path, encoding="utf-8", errors="backslashreplace"))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], width: int = 200) -> str:
@@ -116,8 +124,5 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[
                 left = timedelta(seconds=round((total - at) * elapsed / (at - done)))
                 log.info("%s: %d/%d, %s, %s left", title, at, total, note, left)
 
-    if drawn:
-        with bar:
-            yield advance
-    else:
+    with bar if drawn else nullcontext():
         yield advance

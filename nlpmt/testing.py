@@ -21,6 +21,7 @@ from nlpmt.model.encoder import Encoder
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import seeded
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
+from nlpmt.runs.process_state import preserved
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.preparation import TaskData
@@ -34,6 +35,7 @@ _OVERFITTED = 0.1  # of the first loss
 _STEPS_BETWEEN_LOOKS = 10
 
 
+@preserved()
 def check_task(
     task: str | type[Task] | Task,
     data_dir: str | Path = "data",

@@ -15,6 +15,7 @@ from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import ENCODER, PRETRAIN, RECORD
 from nlpmt.runs.checkpoint_metadata import check_head
+from nlpmt.runs.process_state import preserved
 from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
 from nlpmt.tasks.base import Task
@@ -60,7 +61,8 @@ class StoredRun:
 
     @cached_property
     def backbone(self) -> StoredBackbone:
-        return StoredBackbone(self.config.encoder, self.folder / ENCODER)
+        with preserved():
+            return StoredBackbone(self.config.encoder, self.folder / ENCODER)
 
     def task(self, name: str | None) -> Task:
         """The task, knowing what it learnt from its training data. None is the run's only one."""
@@ -102,7 +104,8 @@ class StoredRun:
         head = task.head_name
         if head not in self._models:
             log.info("Loading %s.", self.checkpoint(task))
-            self._models[head] = self._restorer.model(self.checkpoint(task), {head: self.task(head).build_head})
+            with preserved(environment=False):  # oneDNN reads its cache limits from there while the model runs
+                self._models[head] = self._restorer.model(self.checkpoint(task), {head: self.task(head).build_head})
         return self._models[head]
 
     @cached_property

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from nlpmt.config import EncoderOptions
+from nlpmt.console import log_level
 from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
 from nlpmt.model.randomness import seeded
@@ -159,9 +160,9 @@ def quiet_transformers() -> Iterator[None]:
     level, bars = advice.get_verbosity(), advice.is_progress_bar_enabled()
     advice.set_verbosity_error()
     advice.disable_progress_bar()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        yield
+        with log_level("huggingface_hub", logging.ERROR):
+            yield
     finally:
         advice.set_verbosity(level)
         if bars:

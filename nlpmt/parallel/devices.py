@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import joblib
 import torch
 
 from nlpmt.config import DeviceOptions
@@ -29,14 +30,8 @@ class Machine:
     def detect(cls) -> "Machine":
         gpus = torch.cuda.device_count()
         bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in range(gpus))
-        return cls(_usable_cores(), gpus, bf16, dict(os.environ))
-
-
-def _usable_cores() -> int:
-    """Physical cores, within this process's affinity and its container's quota."""
-    from joblib import cpu_count
-
-    return cpu_count(only_physical_cores=True)
+        cores = joblib.cpu_count(only_physical_cores=True)  # within this process's affinity and its container's quota
+        return cls(cores, gpus, bf16, dict(os.environ))
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from nlpmt import interrupts, storage
+from nlpmt.console import log_level
 from nlpmt.errors import ConfigError, Interrupted, RunError, UserError
 from nlpmt.parallel.devices import Setup
 from nlpmt.parallel.distributed import LostContact
@@ -33,17 +34,17 @@ def launch(setup: Setup, module: str, arguments: Sequence[Any]) -> Any:
     from torch.distributed import DistError, TCPStore
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.ERROR)
     try:
         # Held here from before the workers start, so that nothing else can take the port in between.
         store = TCPStore(_HOST, setup.port or 0, is_master=True, wait_for_workers=False)
     except DistError as error:
         raise ConfigError(f"ddp_port = {setup.port} cannot be used. Leave it out, and a free port is taken.") from error
-    with tempfile.TemporaryDirectory(prefix="nlpmt-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="nlpmt-") as scratch, log_level("torch.distributed.elastic", logging.ERROR):
         folder = Path(scratch)
         storage.write_json(folder / "request.json", {"arguments": arguments, "parent": os.getpid()})
         ranks = range(setup.replicas)
-        with _signals_restored():
+        # torch's launcher installs handlers of its own, even for a signal that `nohup` has set to be ignored.
+        with interrupts.handlers_preserved():
             workers: Any = start_processes(
                 name="nlpmt",
                 entrypoint=sys.executable,
@@ -80,18 +81,6 @@ def _environment(setup: Setup, rank: int, port: int) -> dict[str, str]:
     if sys.platform == "linux":  # all workers are on this machine, whatever its name resolves to
         values["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", "lo")
     return {name: str(value) for name, value in values.items()}
-
-
-@contextmanager
-def _signals_restored() -> Iterator[None]:
-    """torch's launcher installs handlers of its own, even for a signal that `nohup` has set to be ignored."""
-    before = {number: signal.getsignal(number) for number in (*interrupts.SIGNALS, signal.SIGHUP, signal.SIGQUIT)}
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
 
 def _watch(processes: Sequence[Any], folder: Path, timeout: float) -> dict[int, dict[str, Any]]:

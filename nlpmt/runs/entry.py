@@ -14,6 +14,7 @@ from nlpmt.registry import load_plugins
 from nlpmt.runs.allocator import freed_memory_kept
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.phases import Experiment
+from nlpmt.runs.process_state import preserved
 from nlpmt.tasks.catalogue import task_names
 
 Files = str | Path | Sequence[str | Path]
@@ -24,12 +25,17 @@ def run(config_files: Files = (), overrides: Overrides = None) -> dict[str, Any]
     """Run an experiment, or resume it, and return what its `results.json` holds.
 
     The arguments are those of `--config` and `--overrides`. A mistake in them or in the data raises `UserError`.
+    The caller's random generators, environment, logging and thread counts are left as they were.
     """
     files, texts = _listed(config_files), _listed(overrides)
     config = load_config(files, texts)
     setup = setup_for(config)
-    if setup.launch:
-        return launch(setup, "nlpmt.runs.worker", [files, texts])
+    # Not before: a plugin module is imported only once, so what its import sets must stay for the next run.
+    with preserved():
+        return launch(setup, "nlpmt.runs.worker", [files, texts]) if setup.launch else _run_here(config, setup)
+
+
+def _run_here(config: Config, setup: Setup) -> dict[str, Any]:
     with ExitStack() as stack:
         strategy = stack.enter_context(STRATEGIES[setup.strategy](setup))
         stack.enter_context(freed_memory_kept(one_heap=bool(setup.shards)))

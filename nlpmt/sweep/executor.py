@@ -1,6 +1,7 @@
 """What the scheduler needs from a place that runs jobs, and what the local machine and Slurm share."""
 
 import os
+import re
 import signal
 import sys
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ from typing import Any
 from nlpmt import storage
 from nlpmt.config import Config, DeviceOptions, dump_config
 from nlpmt.parallel import Machine, setup_on
+from nlpmt.runs.process_state import environment_preserved
 from nlpmt.sweep.runs import SweepRun
 
 
@@ -68,15 +70,13 @@ def job_folder(run: SweepRun) -> Path:
 @contextmanager
 def _inheritance() -> Iterator[None]:
     """submitit's processes get our import path, but not the terminal's signals, on which they would kill a run."""
-    before = dict(os.environ)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGHUP))
-    os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    for name in before:  # of a job that the sweep itself runs in
-        if name.startswith("SLURM_") and not name.startswith("SLURM_CONF") and "SLURM_JOB_ID" in before:
-            del os.environ[name]
     try:
-        yield
+        with environment_preserved():
+            os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+            if "SLURM_JOB_ID" in os.environ:  # the sweep itself runs in a job, whose settings must not reach the others
+                for name in filter(re.compile("SLURM_(?!CONF)").match, list(os.environ)):
+                    del os.environ[name]
+            yield
     finally:
-        os.environ.pop("PYTHONPATH")
-        os.environ.update(before)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
