@@ -2,16 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from nlpmt import console, extras
 from nlpmt.console import log, table
 from nlpmt.errors import ConfigError, Interrupted, RunError
 from nlpmt.parallel import Machine
+from nlpmt.runs.reader import RunReader
 from nlpmt.sweep.cells import Cell, Cells, blamed_on, check_effect
 from nlpmt.sweep.executor import Executor
 from nlpmt.sweep.local import LocalExecutor
-from nlpmt.sweep.runs import Runs, State, SweepRun
+from nlpmt.sweep.runs import Runs, State, SweepRun, main_scores, stored_names
 from nlpmt.sweep.scheduler import Scheduler
 from nlpmt.sweep.search import Search
 from nlpmt.sweep.slurm import SlurmExecutor
@@ -72,7 +75,8 @@ class Sweep:
         if len(cells) < len(found):
             log.info("Cells that would transfer from a task to itself are left out.")
         for note in cells[0].config.notes:
-            if all(note in cell.config.notes for cell in cells):
+            used_here = spec.space and note.startswith("dec_val_scale has no effect")
+            if not used_here and all(note in cell.config.notes for cell in cells):
                 log.warning("%s", note)
         return cells
 
@@ -102,22 +106,51 @@ class Sweep:
         for config in (cell.config for cell in self.planned):
             if not config.do_full_eval or all(config.task_options[t].use_classifier for t in config.evaluated_tasks):
                 raise ConfigError("sweep.search needs scores. Set do_full_eval = 1, and score a task that is trained.")
-        kept = {describe({axis.path: cell.point[axis.path] for axis in spec.grid}) for cell in self.planned}
-        self.searches = [
-            Search(fixed, spec.space, spec.search) for fixed in points(spec.grid) if describe(fixed) in kept
-        ]
+        first_cells: dict[str, Cell] = {}
+        for cell in self.planned:
+            first_cells.setdefault(describe({axis.path: cell.point[axis.path] for axis in spec.grid}), cell)
+        self.searches = [self._open_search(cell) for cell in first_cells.values()]
         while asked := [(search, trial) for search in self.searches for trial in search.ask()]:
             cells = [self._seeded(search.fixed | trial.point) for search, trial in asked]
             runs = self._see_through([cell for group in cells for cell in group])
             for (search, trial), group in zip(asked, cells, strict=True):
-                trial.runs = [self.runs.by_key[cell.key] for cell in group]
-                search.tell(trial)
+                search.tell(trial, [self.runs.by_key[cell.key].scores() for cell in group])
             if self.dry_run and any(run.state != State.FINISHED for run in runs):
                 log.info("Any later trials depend on the scores of these.")
                 break
             if not self.dry_run and not any(search.best() for search in self.searches):
                 log.warning("Every trial of the first round failed, so the search ends.")
                 break
+
+    def _open_search(self, cell: Cell) -> Search:
+        """The search at a cell's point of the grid, with one scale for all its trials.
+
+        The first release counted a lower-is-better metric as -m, which ranks trials as a scale of 1 does. A search
+        that it began goes on with that scale, since another would propose other trials than the stored ones.
+        """
+        fixed = {axis.path: cell.point[axis.path] for axis in self.spec.grid}
+        search = partial(Search, fixed, self.spec.space, self.spec.search)
+        scale = cell.config.pretraining.dec_val_scale
+        found, complete = self._replay(search(scale))
+        if not complete and self._replay(search(1))[0] > found:
+            log.info("The stored trials were chosen as with dec_val_scale = 1, so the search goes on with that.")
+            scale = 1
+        return search(scale)
+
+    def _replay(self, search: Search) -> tuple[set[str], bool]:
+        """The keys of the stored runs that a search proposes before its first new one, and whether it has none."""
+        names, found = stored_names(self.home), set[str]()
+        with suppress(ConfigError):  # a cell that cannot be built was never run
+            while trials := search.ask():
+                for trial in trials:
+                    cells = self._seeded(search.fixed | trial.point)
+                    if any(cell.key not in names for cell in cells):
+                        return found, False
+                    found.update(cell.key for cell in cells)
+                    results = [RunReader(self.home / names[cell.key]).stored_results() or {} for cell in cells]
+                    search.tell(trial, [main_scores(cells[0].config, each) for each in results])
+            return found, True
+        return found, False
 
     def _seeded(self, point: Point) -> list[Cell]:
         return [cell for seed in points(self.spec.seeds) if (cell := self.cells.at(point | seed))]

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import FileLock
 
@@ -18,6 +18,7 @@ from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.reader import RunReader, UnreadableFile
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.sweep.cells import SEPARATOR, Cell, Cells, blamed_on
+from nlpmt.training.progress import MainScore
 
 DESKS = ".sweep"
 _STRICT = b"write_strict_glue_format = 1"  # a line of params.conf
@@ -41,14 +42,6 @@ class Expected:
     data: dict[tuple[str, str], str]
     code: dict[str, str]
     commit: str | None
-
-
-class MainScore(NamedTuple):
-    """A task's `val_metric`, on val."""
-
-    metric: str
-    value: float
-    higher_is_better: bool
 
 
 @dataclass(eq=False)
@@ -90,13 +83,23 @@ class SweepRun:
         return self.state
 
     def scores(self) -> dict[str, MainScore]:
-        """Of each scored task with a head of its own."""
-        results, scores = self.results() or {}, {}
-        for task, how in results.get("scored_with", {}).items():
-            if self.config.task_options[task].use_classifier is None:
-                value = results["tasks"][task]["val"]["metrics"][how["val_metric"]]
-                scores[task] = MainScore(how["val_metric"], value, how["higher_is_better"])
-        return scores
+        return main_scores(self.config, self.results() or {})
+
+
+def main_scores(config: Config, results: dict[str, Any]) -> dict[str, MainScore]:
+    """Of each scored task with a head of its own. Empty without results."""
+    scores = {}
+    for task, how in results.get("scored_with", {}).items():
+        if config.task_options[task].use_classifier is None:
+            value = results["tasks"][task]["val"]["metrics"][how["val_metric"]]
+            scores[task] = MainScore(how["val_metric"], value, how["higher_is_better"])
+    return scores
+
+
+def stored_names(home: Path) -> dict[str, str]:
+    """The names that runs in an experiment's folder already have, by key."""
+    folders = [*sorted(home.glob(f"{DESKS}/*/")), *sorted(home.glob("*/"))]
+    return {folder.name.rpartition(SEPARATOR)[2]: folder.name for folder in folders}
 
 
 class Runs:
@@ -128,8 +131,7 @@ class Runs:
             self.check(cell)
         before = set(self.by_key)
         with nullcontext() if self._dry_run else self._naming_lock():
-            folders = [*sorted(self._home.glob(f"{DESKS}/*/")), *sorted(self._home.glob("*/"))]
-            names = {folder.name.rpartition(SEPARATOR)[2]: folder.name for folder in folders}
+            names = stored_names(self._home)
             asked = {cell.key: cell for cell in reversed(cells)}
             for cell in cells:
                 if cell.key not in self.by_key:

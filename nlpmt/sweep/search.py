@@ -5,32 +5,31 @@ folders are the whole state: a repeated command asks for the same trials again, 
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from nlpmt.config.hocon.nodes import Node, Text
-from nlpmt.sweep.runs import State, SweepRun
 from nlpmt.sweep.spec import Axis, Point, SearchOptions
+from nlpmt.training.progress import MainScore, comparable_values
 
 
 @dataclass
 class Trial:
     number: int
     point: Point  # the sampled keys
-    runs: list[SweepRun] = field(default_factory=list)  # one for each seed
     score: float | None = None
 
 
 class Search:
     """One study, for one point of the grid."""
 
-    def __init__(self, fixed: Point, space: Sequence[Axis], options: SearchOptions) -> None:
+    def __init__(self, fixed: Point, space: Sequence[Axis], options: SearchOptions, dec_val_scale: float) -> None:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self.fixed, self._space, self._options = fixed, space, options
+        self.fixed, self._space, self._options, self._scale = fixed, space, options, dec_val_scale
         self.trials: list[Trial] = []
         if options.sampler == "tpe":
             # The liar keeps the trials of one round apart. Optuna's defaults for both differ between versions.
@@ -47,13 +46,12 @@ class Search:
             self.trials.append(Trial(trial.number, {axis.path: _sample(trial, axis) for axis in self._space}))
         return self.trials[len(self.trials) - count :]
 
-    def tell(self, trial: Trial) -> None:
+    def tell(self, trial: Trial, seeds: Sequence[Mapping[str, MainScore]]) -> None:
+        """`seeds` holds the scores of each of the trial's runs; a run that did not finish has none."""
         import optuna
 
-        if trial.runs and all(run.state == State.FINISHED for run in trial.runs):
-            trial.score = fmean(
-                value if higher else -value for run in trial.runs for _, value, higher in run.scores().values()
-            )
+        if seeds and all(seeds):
+            trial.score = fmean(value for run in seeds for value in comparable_values(run, self._scale).values())
             self._study.tell(trial.number, trial.score)
         else:
             self._study.tell(trial.number, state=optuna.trial.TrialState.FAIL)

@@ -17,6 +17,14 @@ class Validation(NamedTuple):
     watched: float
 
 
+class MainScore(NamedTuple):
+    """A task's `val_metric`, on val."""
+
+    metric: str
+    value: float
+    higher_is_better: bool
+
+
 @dataclass
 class Progress:
     """All that resuming needs beside the tensors. Everything else follows from it."""
@@ -52,9 +60,11 @@ class Progress:
 
     def record(self, phase: Phase, scores: Mapping[str, Score]) -> None:
         """Take in the present step's validation, and apply the rules."""
-        signs = {name: 1 if data.task.higher_is_better else -1 for name, data in phase.tasks.items()}
-        average = averages(phase, scores)["macro_avg"] * (1 if len(signs) > 1 else sum(signs.values()))
-        watched = signs[phase.stop_task] * _main_values(phase, scores)[phase.stop_task] if phase.stop_task else average
+        main = _main_scores(phase, scores)
+        watched = average = sum(comparable_values(main, phase.options.dec_val_scale).values()) / len(main)
+        if phase.stop_task:
+            _, value, higher_is_better = main[phase.stop_task]
+            watched = value if higher_is_better else -value
         improved = all(average > earlier.average for earlier in self.validations)
         self.validations.append(Validation(self.step, average, watched))
         if improved or phase.options.select == "last":
@@ -91,12 +101,23 @@ class Progress:
         return None
 
 
+def comparable_values(scores: Mapping[str, MainScore], dec_val_scale: float) -> dict[str, float]:
+    """Each task's term in the mean that selects a checkpoint, or a search's best trial. Higher is better.
+
+    A lower-is-better metric m counts as `1 - m / dec_val_scale` among several tasks, as in jiant, and alone as -m.
+    """
+    return {
+        task: value if higher_is_better else 1 - value / dec_val_scale if len(scores) > 1 else -value
+        for task, (_, value, higher_is_better) in scores.items()
+    }
+
+
 def averages(phase: Phase, scores: Mapping[str, Score]) -> dict[str, float]:
-    """jiant's two averages of the validation metrics. Among several tasks, a lower-is-better one is turned round."""
-    values = _main_values(phase, scores)
-    for name, data in phase.tasks.items():
-        if len(values) > 1 and not data.task.higher_is_better:
-            values[name] = 1 - values[name] / phase.options.dec_val_scale
+    """jiant's two averages of the validation metrics. For a single task, both are its metric as it is."""
+    main = _main_scores(phase, scores)
+    values = {name: score.value for name, score in main.items()}
+    if len(main) > 1:
+        values = comparable_values(main, phase.options.dec_val_scale)
     total = sum(score.n for score in scores.values())
     return {
         "micro_avg": sum(value * scores[name].n for name, value in values.items()) / total,
@@ -104,8 +125,12 @@ def averages(phase: Phase, scores: Mapping[str, Score]) -> dict[str, float]:
     }
 
 
-def _main_values(phase: Phase, scores: Mapping[str, Score]) -> dict[str, float]:
-    return {name: main_value(name, data.task.main_metric, scores[name]) for name, data in phase.tasks.items()}
+def _main_scores(phase: Phase, scores: Mapping[str, Score]) -> dict[str, MainScore]:
+    tasks = {name: data.task for name, data in phase.tasks.items()}
+    return {
+        name: MainScore(task.main_metric, main_value(name, task.main_metric, scores[name]), task.higher_is_better)
+        for name, task in tasks.items()
+    }
 
 
 def main_value(task: str, metric: str, score: Score) -> float:
