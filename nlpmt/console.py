@@ -14,6 +14,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from nlpmt import process_state
+
 log = logging.getLogger("nlpmt")
 log.addHandler(logging.NullHandler())
 
@@ -30,28 +32,14 @@ class _ConsoleHandler(logging.Handler):
 
 
 @contextmanager
-def log_level(name: str, level: int) -> Iterator[None]:
-    """Set a logger's level for the length of a block."""
-    logger = logging.getLogger(name)
-    before = logger.level
-    logger.setLevel(level)
-    try:
-        yield
-    finally:
-        logger.setLevel(before)
-
-
-@contextmanager
 def _attached(handler: logging.Handler) -> Iterator[None]:
     handler.setFormatter(_FORMAT)
-    propagate, log.propagate = log.propagate, False
     log.addHandler(handler)
     try:
-        with log_level(log.name, logging.DEBUG):
+        with process_state.log_level(log, logging.DEBUG), process_state.attribute(log, "propagate", False):
             yield
     finally:
         log.removeHandler(handler)
-        log.propagate = propagate
         handler.close()
 
 

@@ -44,23 +44,10 @@ def stop_at_once(signum: int, _: FrameType | None) -> None:
 @contextmanager
 def handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     """Install a handler for both signals. Python allows that on the main thread only; elsewhere this does nothing."""
-    with handlers_preserved():
-        for number in SIGNALS if _on_main_thread() else ():
-            signal.signal(number, handler)
-        yield
-
-
-@contextmanager
-def handlers_preserved() -> Iterator[None]:
-    """Put back every signal handler that the block replaces."""
-    before = {number: signal.getsignal(number) for number in signal.valid_signals() if _on_main_thread()}
+    on_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in SIGNALS if on_main}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            if handler not in (None, signal.getsignal(number)):  # None stands for one that was installed from C
-                signal.signal(number, handler)
-
-
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

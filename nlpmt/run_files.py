@@ -1,5 +1,7 @@
 """The names of the files in a run folder, and their format number."""
 
+from collections.abc import Sequence
+
 FORMAT = 1
 """Of run.json, results.json and each manifest. A new number needs its stored runs in tests/compatibility."""
 
@@ -13,6 +15,12 @@ HASH_SHOWN = 12  # digits of `weights_sha256`, wherever it is printed
 
 def target_phase_name(task: str) -> str:
     return f"{TARGET_PREFIX}{task}"
+
+
+def phase_for(head: str | None, phases: Sequence[str]) -> str | None:
+    """The phase that a run folder stands for: the head's own target training, or pretraining, or the only one."""
+    choices = (head and target_phase_name(head), PRETRAIN, *(phases if len(phases) == 1 else ()))
+    return next((phase for phase in choices if phase in phases), None)
 
 
 def predictions_file(task: str, split: str) -> str:

@@ -21,7 +21,7 @@ from nlpmt.model.encoder import Encoder
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import seeded
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
-from nlpmt.runs.process_state import preserved
+from nlpmt.process_state import preserved
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.catalogue import task_classes
 from nlpmt.tasks.preparation import TaskData

@@ -12,10 +12,10 @@ from nlpmt.inference.restore import Restorer, StoredBackbone
 from nlpmt.inference.settings import read_config
 from nlpmt.model.multitask import MultiTaskModel
 from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
+from nlpmt.process_state import preserved
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import ENCODER, PRETRAIN, RECORD
 from nlpmt.runs.checkpoint_metadata import check_head
-from nlpmt.runs.process_state import preserved
 from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
 from nlpmt.tasks.base import Task
@@ -104,7 +104,7 @@ class StoredRun:
         head = task.head_name
         if head not in self._models:
             log.info("Loading %s.", self.checkpoint(task))
-            with preserved(environment=False):  # oneDNN reads its cache limits from there while the model runs
+            with preserved(with_environment=False):  # oneDNN reads its cache limits from there as the model runs
                 self._models[head] = self._restorer.model(self.checkpoint(task), {head: self.task(head).build_head})
         return self._models[head]
 

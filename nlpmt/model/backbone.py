@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from nlpmt.config import EncoderOptions
-from nlpmt.console import log_level
 from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
 from nlpmt.model.randomness import seeded
+from nlpmt.process_state import log_level
 
 # Their positions are numbered from just after the padding id.
 _POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "mpnet")
@@ -161,7 +161,7 @@ def quiet_transformers() -> Iterator[None]:
     advice.set_verbosity_error()
     advice.disable_progress_bar()
     try:
-        with log_level("huggingface_hub", logging.ERROR):
+        with log_level(logging.getLogger("huggingface_hub"), logging.ERROR):
             yield
     finally:
         advice.set_verbosity(level)

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from nlpmt.errors import ConfigError
 from nlpmt.parallel.threads import torch_threads
+from nlpmt.process_state import attribute, deterministic_algorithms
 
 CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 _FIXED_WORKSPACES = (":4096:8", ":16:8")  # the two under which cuBLAS promises to repeat itself
@@ -37,13 +38,7 @@ def _fix_gpu_kernels(undo: ExitStack) -> None:
             f"shards needs cuBLAS's fixed workspace, but the environment has {CUBLAS_WORKSPACE}={workspace}. "
             f"Unset it, or set it to {' or '.join(_FIXED_WORKSPACES)}."
         )
-    was_on, only_warned = (
-        torch.are_deterministic_algorithms_enabled(),
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
-    undo.callback(torch.use_deterministic_algorithms, was_on, warn_only=only_warned)
-    torch.use_deterministic_algorithms(True)
-    # The first picks kernels by timing them. The second would fill every new tensor, though none is read unwritten.
-    for module, flag in ((torch.backends.cudnn, "benchmark"), (torch.utils.deterministic, "fill_uninitialized_memory")):
-        undo.callback(setattr, module, flag, getattr(module, flag))
-        setattr(module, flag, False)
+    undo.enter_context(deterministic_algorithms((True, False)))
+    undo.enter_context(attribute(torch.backends.cudnn, "benchmark", False))  # it picks kernels by timing them
+    # This would fill every new tensor, though none is read before it is written.
+    undo.enter_context(attribute(torch.utils.deterministic, "fill_uninitialized_memory", False))

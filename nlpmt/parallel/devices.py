@@ -60,17 +60,18 @@ class Setup:
 
     def __str__(self) -> str:
         where = "the CPU" if self.device_type == "cpu" else ", ".join(self.devices)
-        threads = (
-            f", {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.replicas > 1)}" if self.threads else ""
-        )
-        replicas = f"{self.replicas} replica{'s' * (self.replicas > 1)}"
-        shards = f", {self.shards} shard{'s' * (self.shards > 1)}" if self.shards else ""
-        return f"{self.strategy}, {replicas} on {where}{threads}, {self.precision}{shards}"
+        threads = f", {_counted(self.threads, 'thread')}{' each' * (self.replicas > 1)}" if self.threads else ""
+        shards = f", {_counted(self.shards, 'shard')}" if self.shards else ""
+        return f"{self.strategy}, {_counted(self.replicas, 'replica')} on {where}{threads}, {self.precision}{shards}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count > 1)}"
 
 
 def choose_setup(options: DeviceOptions, machine: Machine, strategies: Mapping[str, Replicas]) -> Setup:
     """Meet the request exactly, or raise a ConfigError."""
-    gpus = _gpus(options, machine)
+    gpus = chosen_gpus(options, machine)
     group = _group(machine.environment)
     if options.shards and options.cuda == options.replicas == "auto" and not group:
         gpus = gpus[: options.shards]
@@ -132,7 +133,7 @@ def _threads(machine: Machine, replicas_here: int, in_group: bool) -> int:
     return max(1, min(share, int(limit))) if limit.isdecimal() and not set_by_torchrun else share
 
 
-def _gpus(options: DeviceOptions, machine: Machine) -> tuple[int, ...]:
+def chosen_gpus(options: DeviceOptions, machine: Machine) -> tuple[int, ...]:
     gpus = tuple(range(machine.gpus)) if options.cuda == "auto" else options.cuda
     if absent := [gpu for gpu in gpus if gpu >= machine.gpus]:
         there = f"only GPUs 0 to {machine.gpus - 1}" if machine.gpus else "no GPU"

@@ -17,8 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from nlpmt import interrupts, storage
-from nlpmt.console import log_level
+from nlpmt import interrupts, process_state, storage
 from nlpmt.errors import ConfigError, Interrupted, RunError, UserError
 from nlpmt.parallel.devices import Setup
 from nlpmt.parallel.distributed import LostContact
@@ -39,12 +38,13 @@ def launch(setup: Setup, module: str, arguments: Sequence[Any]) -> Any:
         store = TCPStore(_HOST, setup.port or 0, is_master=True, wait_for_workers=False)
     except DistError as error:
         raise ConfigError(f"ddp_port = {setup.port} cannot be used. Leave it out, and a free port is taken.") from error
-    with tempfile.TemporaryDirectory(prefix="nlpmt-") as scratch, log_level("torch.distributed.elastic", logging.ERROR):
+    quiet = process_state.log_level(logging.getLogger("torch.distributed.elastic"), logging.ERROR)
+    with quiet, tempfile.TemporaryDirectory(prefix="nlpmt-") as scratch:
         folder = Path(scratch)
         storage.write_json(folder / "request.json", {"arguments": arguments, "parent": os.getpid()})
         ranks = range(setup.replicas)
-        # torch's launcher installs handlers of its own, even for a signal that `nohup` has set to be ignored.
-        with interrupts.handlers_preserved():
+        # torch's launcher installs signal handlers of its own, even for one that `nohup` has set to be ignored.
+        with process_state.preserved():
             workers: Any = start_processes(
                 name="nlpmt",
                 entrypoint=sys.executable,

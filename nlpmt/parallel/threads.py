@@ -3,14 +3,15 @@
 torch would divide each operation among its threads instead, and the order of a sum would follow their number.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 import torch
 from torch import Tensor
+
+from nlpmt.process_state import Scoped, restored
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -22,25 +23,13 @@ def set_torch_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def torch_threads(count: int) -> Scoped:
+    return restored(torch.get_num_threads, torch.set_num_threads, count)
 
 
-@contextmanager
-def without_autocast_cache() -> Iterator[None]:
-    """Threads share that cache. Uses of one cast add their gradients in 16 bits, so rounding would follow a race."""
-    before = torch.is_autocast_cache_enabled()
-    torch.set_autocast_cache_enabled(False)
-    try:
-        yield
-    finally:
-        torch.set_autocast_cache_enabled(before)
+def without_autocast_cache() -> Scoped:
+    """Threads share that cache. The gradients of a shared cast are added in 16 bits, in whichever order they come."""
+    return restored(torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled, False)
 
 
 @cache

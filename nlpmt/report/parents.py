@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from nlpmt.report.runs import FinishedRun, read_run
-from nlpmt.run_files import PRETRAIN, target_phase_name
+from nlpmt.run_files import phase_for
 from nlpmt.runs.reader import RunReader
 
 
@@ -47,12 +47,9 @@ class Parents:
             if checkpoint := self._checkpoints(run.folder).get(checksum):
                 return Weights.at(run, checkpoint)
         for run in candidates:
-            if _is_named(run, recorded) and not self._checkpoints(run.folder):
-                phases = [phase["name"] for phase in run.results["phases"]]
-                own = [target_phase_name(head)] if head else []
-                for phase in (*own, PRETRAIN, *(phases if len(phases) == 1 else ())):
-                    if phase in phases:
-                        return Weights(run, phase)
+            phase = phase_for(head, [phase["name"] for phase in run.results["phases"]])
+            if phase and _is_named(run, recorded) and not self._checkpoints(run.folder):
+                return Weights(run, phase)
         return None
 
 

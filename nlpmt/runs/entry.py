@@ -10,11 +10,11 @@ from nlpmt.config import Config, build_config, read_layers
 from nlpmt.errors import Interrupted, RunError, UserError
 from nlpmt.parallel import STRATEGIES, Machine, Setup, setup_on
 from nlpmt.parallel.launch import launch
+from nlpmt.process_state import preserved
 from nlpmt.registry import load_plugins
 from nlpmt.runs.allocator import freed_memory_kept
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.phases import Experiment
-from nlpmt.runs.process_state import preserved
 from nlpmt.tasks.catalogue import task_names
 
 Files = str | Path | Sequence[str | Path]

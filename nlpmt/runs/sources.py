@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nlpmt.console import log
 from nlpmt.errors import ConfigError
-from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, RECORD, target_phase_name
+from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, RECORD, phase_for, target_phase_name
 from nlpmt.runs.folder import phase_stores
 from nlpmt.runs.reader import RunReader
 from nlpmt.training.checkpoints import Checkpoint, CheckpointStore
@@ -65,11 +65,8 @@ class CheckpointSource:
 
     def _phase_for(self, head: str | None) -> CheckpointStore:
         stores = phase_stores(self.path)
-        for name in (*([target_phase_name(head)] if head else []), PRETRAIN):
-            if name in stores:
-                return stores[name]
-        if len(stores) == 1:
-            return next(iter(stores.values()))
+        if name := phase_for(head, list(stores)):
+            return stores[name]
         if not stores:
             raise ConfigError(f"{self.key}: there is no checkpoint in {self.path}.")
         choices = ", ".join(str(store.folder) for store in stores.values())

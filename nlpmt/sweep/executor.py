@@ -6,15 +6,14 @@ import signal
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nlpmt import storage
+from nlpmt import process_state, storage
 from nlpmt.config import Config, DeviceOptions, dump_config
 from nlpmt.parallel import Machine, setup_on
-from nlpmt.runs.process_state import environment_preserved
 from nlpmt.sweep.runs import SweepRun
 
 
@@ -71,12 +70,11 @@ def job_folder(run: SweepRun) -> Path:
 def _inheritance() -> Iterator[None]:
     """submitit's processes get our import path, but not the terminal's signals, on which they would kill a run."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGHUP))
-    try:
-        with environment_preserved():
-            os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-            if "SLURM_JOB_ID" in os.environ:  # the sweep itself runs in a job, whose settings must not reach the others
-                for name in filter(re.compile("SLURM_(?!CONF)").match, list(os.environ)):
-                    del os.environ[name]
-            yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with ExitStack() as undo:
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        undo.enter_context(process_state.environment())
+        os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        if "SLURM_JOB_ID" in os.environ:  # the sweep itself runs in a job, whose settings must not reach the others
+            for name in filter(re.compile("SLURM_(?!CONF)").match, list(os.environ)):
+                del os.environ[name]
+        yield

@@ -15,6 +15,7 @@ from nlpmt.config import DeviceOptions
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.parallel import Machine
+from nlpmt.parallel.devices import chosen_gpus
 from nlpmt.sweep.executor import Executor, job_folder
 from nlpmt.sweep.runs import DESKS, SweepRun
 from nlpmt.sweep.spec import SweepOptions
@@ -27,9 +28,7 @@ _NO_TIME_LIMIT = 100 * 365 * 24 * 60
 class LocalExecutor(Executor):
     def __init__(self, options: SweepOptions, devices: DeviceOptions, home: Path, machine: Machine) -> None:
         self._options, self._cuda, self._whole = options, devices.cuda, machine
-        self._chosen = tuple(range(machine.gpus)) if devices.cuda == "auto" else devices.cuda
-        if absent := [gpu for gpu in self._chosen if gpu >= machine.gpus]:
-            raise ConfigError(f"cuda names GPU {absent[0]}, but torch sees {machine.gpus}. Set cuda = auto, or -1.")
+        self._chosen = chosen_gpus(devices, machine)
         gpus = options.gpus_per_job if self._chosen else 0
         if gpus > len(self._chosen):
             raise ConfigError(f"sweep.gpus_per_job = {gpus}, but there are {len(self._chosen)} to use. Lower it.")

@@ -1,8 +1,8 @@
 """Cells as run folders: their names, the check of their data, and how far each has come."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +13,7 @@ from filelock import FileLock
 from nlpmt.config import Config, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
+from nlpmt.process_state import attribute
 from nlpmt.run_files import LOG, PARAMS, RESULTS
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.reader import RunReader, UnreadableFile
@@ -119,7 +120,7 @@ class Runs:
         same = dump_config(_moved(replace(config, random_seed=0), self._home, DESKS))
         if same not in self._expected:
             self._cells.use_plugins(config.plugins)
-            with blamed_on(cell.point), self._each_line_once():
+            with blamed_on(cell.point), attribute(log, "filters", [*log.filters, self._is_new]):
                 self._expected[same] = _expect(RunPlan(_moved(config, self._home, DESKS)))
         if cell.intermediate:
             self.check(cell.intermediate)
@@ -174,18 +175,11 @@ class Runs:
             raise ConfigError(f"Cannot write to {self._home}: {error.strerror}. Set another project_dir.") from error
         return FileLock(self._home / DESKS / "names.lock")
 
-    @contextmanager
-    def _each_line_once(self) -> Iterator[None]:
-        def is_new(record: logging.LogRecord) -> bool:
-            new = record.getMessage() not in self._logged
-            self._logged.add(record.getMessage())
-            return new
-
-        log.addFilter(is_new)
-        try:
-            yield
-        finally:
-            log.removeFilter(is_new)
+    def _is_new(self, record: logging.LogRecord) -> bool:
+        """A log filter, since the checks of most cells say the same."""
+        new = record.getMessage() not in self._logged
+        self._logged.add(record.getMessage())
+        return new
 
 
 def _moved(config: Config, home: Path, name: str) -> Config:
