@@ -1,4 +1,4 @@
-"""What the user sees: the log, tables and progress bars. Nothing is read as markup."""
+"""Prints the log, tables and progress bars. No text is read as rich's markup."""
 
 import io
 import logging
@@ -48,7 +48,7 @@ def log_to_console(warnings_only: bool = False) -> AbstractContextManager[None]:
 
 
 def log_to_file(path: Path) -> AbstractContextManager[None]:
-    """The file also gets the debug lines, which repeat the tables in the form that jiant's users search for."""
+    """The file also gets the debug lines, which repeat each score in jiant's format, for grep."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return _attached(logging.FileHandler(path, encoding="utf-8", errors="backslashreplace"))
 

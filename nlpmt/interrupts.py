@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back until the run reaches a point where it can stop in good order."""
+"""Defers Ctrl-C and SIGTERM until the run can save a checkpoint and stop."""
 
 import signal
 import threading
@@ -10,7 +10,7 @@ from types import FrameType
 from nlpmt.errors import Interrupted
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
-ECHO_SECONDS = 1.0  # a terminal and a launcher may both deliver one key press
+DUPLICATE_SECONDS = 1.0  # a terminal and a launcher may both deliver one key press
 
 _received: list[tuple[int, float]] = []
 
@@ -25,7 +25,7 @@ def deferred() -> Iterator[None]:
     """Hold signals back for `pending`. A second Ctrl-C stops at once."""
 
     def hold(signum: int, _: FrameType | None) -> None:
-        if _received and signum == signal.SIGINT and time.monotonic() - _received[0][1] > ECHO_SECONDS:
+        if _received and signum == signal.SIGINT and time.monotonic() - _received[0][1] > DUPLICATE_SECONDS:
             raise Interrupted(signum)
         _received.append((signum, time.monotonic()))
 
@@ -37,7 +37,7 @@ def deferred() -> Iterator[None]:
 
 
 def stop_at_once(signum: int, _: FrameType | None) -> None:
-    """The handler for stretches of work in which there is nothing to save."""
+    """The handler for work that has nothing to save."""
     raise Interrupted(signum)
 
 

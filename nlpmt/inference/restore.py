@@ -1,4 +1,4 @@
-"""Builds a trained model again from its run folder alone."""
+"""Rebuilds a trained model from its run folder alone."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ from nlpmt.model.randomness import seeded
 from nlpmt.run_files import MODEL
 from nlpmt.training.checkpoints import Checkpoint
 
-_STOCK = "encoder.model."
+_ENCODER_PREFIX = "encoder.model."
 
 
 class StoredBackbone(Backbone):
@@ -32,15 +32,15 @@ class StoredBackbone(Backbone):
         super().__init__(replace(options, input_module=str(folder)))
         self.weights_file = folder / MODEL
         self.trained: Mapping[str, Tensor] = {}
-        self.had_parts = True
+        self.has_pretrained_parts = True
 
-    def but(self, **changes: Any) -> "StoredBackbone":
+    def copy_with(self, **changes: Any) -> "StoredBackbone":
         other = copy.copy(self)
         vars(other).update(changes)
         return other
 
     def load(self, auto_class: str = "AutoModel") -> tuple[Any, set[str]]:
-        """Nothing counts as untrained, since a checkpoint fills whatever the folder does not."""
+        """Reports no tensor as untrained, since the checkpoint holds whatever the encoder folder does not."""
         import transformers
 
         if self.weights_file.exists():
@@ -49,15 +49,15 @@ class StoredBackbone(Backbone):
             model = getattr(transformers, auto_class).from_config(
                 copy.deepcopy(self.config), dtype=torch.float32, attn_implementation="eager"
             )
-        # Filled at once, so that the encoder's probes judge the trained weights and not random ones.
+        # Loaded now, so that the encoder's self-checks run on the trained weights and not on random ones.
         own = (model.get_encoder() if model.config.is_encoder_decoder else model).state_dict()
         for name, tensor in own.items():
-            if (saved := self.trained.get(_STOCK + name)) is not None and saved.shape == tensor.shape:
+            if (saved := self.trained.get(_ENCODER_PREFIX + name)) is not None and saved.shape == tensor.shape:
                 tensor.copy_(saved)
         return model.eval(), set()
 
     def pretrained_part(self, auto_class: str, name: str) -> Any:
-        return super().pretrained_part(auto_class, name) if self.had_parts else None
+        return super().pretrained_part(auto_class, name) if self.has_pretrained_parts else None
 
     def _cannot_load(self, reason: str) -> ConfigError:
         return ConfigError(f"{self.name} is damaged. Copy the run folder again. The loader said: {reason}")
@@ -79,10 +79,10 @@ class Restorer:
         tensors = checkpoint.tensors()
         if checkpoint.folder not in self._encoders:
             self._encoders[checkpoint.folder] = self._encoder(tensors, checkpoint)
-        # A head may take another shape where a part was not pretrained, and only its tensors tell whether it was.
+        # A head's shape may depend on whether a part such as the pooler was pretrained. Only its tensors tell.
         errors = []
-        for had_parts in (True, False):
-            backbone = self.backbone.but(had_parts=had_parts)
+        for has_pretrained_parts in (True, False):
+            backbone = self.backbone.copy_with(has_pretrained_parts=has_pretrained_parts)
             builders = {name: partial(build, backbone) for name, build in heads.items()}
             model = MultiTaskModel(self._encoders[checkpoint.folder], builders, 0, self.precision)
             _untie(model, tensors)
@@ -94,7 +94,7 @@ class Restorer:
         raise errors[0]
 
     def _encoder(self, tensors: Mapping[str, Tensor], checkpoint: Checkpoint) -> Encoder:
-        encoder = Encoder(self.backbone.but(trained=tensors), self.longest, precision=self.precision)
+        encoder = Encoder(self.backbone.copy_with(trained=tensors), self.longest, precision=self.precision)
         file = self.backbone.weights_file
         if not file.exists():
             if lost := [name for name, _ in encoder.named_parameters("encoder") if name not in tensors]:
@@ -108,7 +108,7 @@ class Restorer:
 
 
 def _untie(model: nn.Module, saved: Mapping[str, Tensor]) -> None:
-    """A config may tie two tensors that its pretrained weights, and so the checkpoint, keep apart."""
+    """Untie tensors that the model's config ties, but that its pretrained weights and the checkpoint keep apart."""
     seen = set()
     for name, parameter in list(model.named_parameters(remove_duplicate=False)):
         if parameter in seen and name in saved:

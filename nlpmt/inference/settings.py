@@ -1,4 +1,4 @@
-"""A run's settings, read back from its folder."""
+"""Reads a trained run's config, and refuses overrides that its weights do not fit."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +11,13 @@ from nlpmt.run_files import PARAMS
 from nlpmt.runs.folder import shown
 from nlpmt.tasks.catalogue import task_names
 
-# The devices are those of this machine, and the checks that concern training alone are waived.
-_HERE = (
+# Use this machine's devices, and skip the checks that only concern training.
+_FOR_INFERENCE = (
     "cuda = auto, strategy = single, replicas = auto, compile = 0, gradient_checkpointing = 0, "
     "allow_untrained_encoder_parameters = 1"
 )
-# Of the settings that define a run, those that leave the meaning of its weights alone.
-_FREE = frozenset(
+# The settings that define a run, but that its weights do not depend on for prediction.
+_MAY_CHANGE = frozenset(
     {"max_length", "max_seq_len", "skip_bad_rows", "val_metric", "metrics", "shards"}
     | {"text", "text_b", "label", "id", "choices", "spans", "header", "separator", "quoting", "encoding", "decimal"}
     | {"pretrain_examples_per_update", "target_train_examples_per_update"}
@@ -28,7 +28,7 @@ def read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) 
     params = folder / PARAMS
     if not params.is_file():
         raise UserError(f"{params} is missing. Copy the whole run folder.")
-    layers = read_layers([params], [_HERE, *overrides])
+    layers = read_layers([params], [_FOR_INFERENCE, *overrides])
     if gone := [plugin for plugin in layers.plugins if plugin.endswith(".py") and not Path(plugin).is_file()]:
         moved = [f"NEW/PLACE/{Path(plugin).name}" if plugin in gone else plugin for plugin in layers.plugins]
         raise ConfigError(
@@ -38,7 +38,7 @@ def read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) 
     load_plugins(layers.plugins)
     config = build_config(layers, task_names(layers.declarations))
     for key, value in defining_settings(config).items():
-        if (before := stored_value(record["settings"], key)) != value and key.rpartition(".")[2] not in _FREE:
+        if (before := stored_value(record["settings"], key)) != value and key.rpartition(".")[2] not in _MAY_CHANGE:
             raise ConfigError(
                 f"{folder} was trained with {key} = {shown(before)}, so it cannot be used with {shown(value)}. "
                 "Leave that setting as it was."

@@ -1,4 +1,4 @@
-"""A run folder, opened for reading: its tasks, and for each the checkpoint and the model that score it."""
+"""Loads the tasks of a trained run, and for each the checkpoint and the model that score it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,7 +38,7 @@ class StoredRun:
         reader.refuse_newer()
         self._record = reader.read(RECORD)
         self.config = read_config(self.folder, self._record, overrides)
-        self._source = self._scored() if given.path == self.folder else given
+        self._source = self._evaluated_source() if given.path == self.folder else given
         self._tasks = create_tasks(self.config)
         pretrained_here = self.config.pretrain_tasks if PRETRAIN in reader.phases() else ()
         self.names = tuple(sorted({*pretrained_here, *self.config.evaluated_tasks}))
@@ -46,8 +46,8 @@ class StoredRun:
         self._checkpoints: dict[str, Checkpoint] = {}
         self._models: dict[str, MultiTaskModel] = {}
 
-    def _scored(self) -> CheckpointSource:
-        """Where the run's own evaluation takes its weights from."""
+    def _evaluated_source(self) -> CheckpointSource:
+        """The checkpoints that the run's own evaluation used."""
         if named := self.config.load_eval_checkpoint:
             path, then = Path(named), self.config.run_dir
             moved = self.folder / path.relative_to(then) if path.is_relative_to(then) else path
@@ -65,7 +65,7 @@ class StoredRun:
             return StoredBackbone(self.config.encoder, self.folder / ENCODER)
 
     def task(self, name: str | None) -> Task:
-        """The task, knowing what it learnt from its training data. None is the run's only one."""
+        """The task, with what it took from its training data, such as its labels. None means the run's only task."""
         if name is None:
             if len(self.names) > 1:
                 raise UserError(f"{self.folder} has several tasks. Name one with --task: {', '.join(self.names)}.")

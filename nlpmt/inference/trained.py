@@ -1,4 +1,4 @@
-"""A trained run, from Python."""
+"""Implements `nlpmt.load`: prediction and evaluation with a trained run, from Python."""
 
 import os
 import warnings
@@ -49,7 +49,7 @@ class TrainedRun:
         return list(self.stream(task, inputs))
 
     def stream(self, task: str | None, inputs: Any) -> Iterator[dict[str, Any]]:
-        """As `predict`, but it takes inputs and yields lines a stretch at a time, in bounded memory."""
+        """As `predict`, but it takes inputs and yields lines in chunks, in bounded memory."""
         chosen = self._run.task(task)
         with _examples(chosen, inputs) as examples:
             yield from scoring.predict(self._run, chosen, examples, warnings.warn)

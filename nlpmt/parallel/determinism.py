@@ -1,4 +1,4 @@
-"""The settings of the process under which a computation gives the same bits every time."""
+"""Sets torch and BLAS to be deterministic, for the length of a run with `shards`."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Every decision about devices, in one pure function."""
+"""Chooses the strategy, devices and thread counts from the config and the machine, in one pure function."""
 
 import os
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _GROUP_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_P
 
 @dataclass(frozen=True)
 class Machine:
-    """What there is to choose from."""
+    """The cores, GPUs and environment variables that a run can see."""
 
     cores: int
     gpus: int = 0
@@ -36,7 +36,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Setup:
-    """What this process does."""
+    """The strategy, devices and threads that this process uses."""
 
     strategy: str = "single"
     replicas: int = 1  # over all processes and machines
@@ -70,9 +70,9 @@ def _counted(count: int, noun: str) -> str:
 
 
 def choose_setup(options: DeviceOptions, machine: Machine, strategies: Mapping[str, Replicas]) -> Setup:
-    """Meet the request exactly, or raise a ConfigError."""
+    """The setup that the options ask for. If it cannot be had exactly, raises ConfigError."""
     gpus = chosen_gpus(options, machine)
-    group = _group(machine.environment)
+    group = _torchrun_group(machine.environment)
     if options.shards and options.cuda == options.replicas == "auto" and not group:
         gpus = gpus[: options.shards]
     several = len(gpus) > 1 if options.replicas == "auto" else options.replicas > 1
@@ -143,7 +143,7 @@ def chosen_gpus(options: DeviceOptions, machine: Machine) -> tuple[int, ...]:
     return gpus
 
 
-def _group(environment: Mapping[str, str]) -> dict[str, int]:
+def _torchrun_group(environment: Mapping[str, str]) -> dict[str, int]:
     """This process's place among those that torchrun started; empty if it started none."""
     if "RANK" not in environment or "WORLD_SIZE" not in environment:
         return {}

@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +26,6 @@ from nlpmt.parallel.distributed import LostContact
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 2.0  # for the worker at fault to finish its report, when another one's comes first
-_ORDER_OF_BLAME = ("user", "fault", "died", "lost", "interrupted")
 
 
 def launch(setup: Setup, module: str, arguments: Sequence[Any]) -> Any:
@@ -34,7 +34,7 @@ def launch(setup: Setup, module: str, arguments: Sequence[Any]) -> Any:
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
     try:
-        # Held here from before the workers start, so that nothing else can take the port in between.
+        # Opened before the workers start, so that no other process can take the port in between.
         store = TCPStore(_HOST, setup.port or 0, is_master=True, wait_for_workers=False)
     except DistError as error:
         raise ConfigError(f"ddp_port = {setup.port} cannot be used. Leave it out, and a free port is taken.") from error
@@ -110,7 +110,10 @@ def _report(folder: Path, rank: int, status: int) -> dict[str, Any]:
 
 
 def _outcome(reports: dict[int, dict[str, Any]]) -> Any:
-    by_outcome = {name: [r for _, r in sorted(reports.items()) if r["outcome"] == name] for name in _ORDER_OF_BLAME}
+    """The main worker's result, or else the error that is most likely the cause of the others."""
+    by_outcome = defaultdict(list)
+    for _, report in sorted(reports.items()):
+        by_outcome[report["outcome"]].append(report)
     if by_outcome["user"]:
         raise UserError(by_outcome["user"][0]["message"])
     if failed := by_outcome["fault"] or by_outcome["died"]:
@@ -122,14 +125,14 @@ def _outcome(reports: dict[int, dict[str, Any]]) -> Any:
     return reports[0]["value"]
 
 
-def serve(spec: Callable[..., Any]) -> NoReturn:
-    """The whole life of a worker: do the work, report, and leave without waiting for anything."""
+def serve(function: Callable[..., Any]) -> NoReturn:
+    """A worker's main: call the function, write the report, and exit without waiting for other threads or workers."""
     folder, rank = Path(sys.argv[1]), os.environ["RANK"]
     request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
-    threading.Thread(target=_die_with, args=(request["parent"],), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(request["parent"],), daemon=True).start()
     try:
         with interrupts.handled_by(interrupts.stop_at_once):
-            report = {"outcome": "done", "value": spec(*request["arguments"])}
+            report = {"outcome": "done", "value": function(*request["arguments"])}
     except Interrupted as stop:
         report = {"outcome": "interrupted", "signal": stop.signum}
     except UserError as error:
@@ -146,7 +149,7 @@ def serve(spec: Callable[..., Any]) -> NoReturn:
     os._exit(report["outcome"] != "done")
 
 
-def _die_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

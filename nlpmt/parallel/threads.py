@@ -1,4 +1,4 @@
-"""Uses several cores without changing any rounding: each job runs whole on one thread, and jobs run side by side.
+"""Runs jobs in parallel, each on one thread, so that the number of cores does not change any rounding.
 
 torch would divide each operation among its threads instead, and the order of a sum would follow their number.
 """
@@ -34,7 +34,7 @@ def without_autocast_cache() -> Scoped:
 
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
-    """Kept, since the matrix libraries set up buffers for each new thread."""
+    """Reused, since the matrix libraries set up buffers for each new thread."""
     return ThreadPoolExecutor(threads, "nlpmt", set_torch_threads, (1,))
 
 

@@ -1,4 +1,4 @@
-"""A task's learning curves, as SVG. Its legend is left to the page, so that no run's name passes through matplotlib."""
+"""Draws a task's learning curves as SVG. The page adds the legend, so no run's name passes through matplotlib."""
 
 import io
 import math
@@ -38,12 +38,12 @@ _STYLE: dict[Any, Any] = {
 
 
 def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -> str | None:
-    """None if no run validated twice. The groups are drawn in order, and `salt` keeps a page's ids apart."""
+    """None if no run validated twice. The groups are drawn in order, and `salt` makes the SVG's ids unique."""
     panels = list(dict.fromkeys([("val", measure.name), ("val", "loss"), ("train", "loss")]))
     journals = {group: list(map(_validations, group.trials)) for group in colours}
     if not any(len(journal) > 1 for seeds in journals.values() for journal in seeds):
         return None
-    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # of glyphs that the browser will supply
+    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # about missing glyphs, which browsers have
         matplotlib.rcdefaults()
         matplotlib.rcParams.update({**_STYLE, "svg.hashsalt": salt})
         figure = Figure(figsize=(11, 2.7))
@@ -61,7 +61,7 @@ def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -
 
 
 def _draw(axes: Axes, seeds: Sequence[Curve], colour: str) -> None:
-    """The mean stops where a seed does, or it would jump when the weak ones drop out."""
+    """The mean ends with the shortest seed, or it would jump when the weak ones stop early."""
     if len(seeds) > 1:
         for curve in seeds:
             marker = "." if len(curve) == 1 else ""

@@ -1,4 +1,4 @@
-"""Trials that differ only in seed form a group. Groups of different tasks that were made alike form a row."""
+"""Groups the trials that differ only in seed, and puts groups of different tasks with equal settings in one row."""
 
 import json
 import re
@@ -45,9 +45,9 @@ def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
 
 
 def arrange(trials: Iterable[ScoredTrial]) -> list[TableRow]:
-    """A task's own setting makes rows only where it varies for one task and model.
+    """A per-task setting splits rows only if it varies among the runs of one task and model.
 
-    So a learning rate that was tuned for each task leaves a benchmark in one row, and a grid over it does not.
+    If each task used its own `lr`, the runs still share one row. A grid over `lr` gives a row for each value.
     """
     groups = []
     for task, of_task in sorted(_split(trials, lambda trial: trial.task).items()):
@@ -62,7 +62,7 @@ def arrange(trials: Iterable[ScoredTrial]) -> list[TableRow]:
 
 
 def differing(settings: Iterable[Settings]) -> set[str]:
-    """The keys with two values or more. To lack a key is not to differ in it."""
+    """The keys with two values or more. A missing key is not a difference."""
     seen = defaultdict(set)
     for values in settings:
         for key, value in values.items():
@@ -90,14 +90,14 @@ def _group(task: str, trials: Sequence[ScoredTrial], varying: set[str]) -> Group
     seeds = [sorted(same, key=original_first) for _, same in sorted(_split(trials, lambda trial: trial.seed).items())]
     settings = {key: value for trial in trials for key, value in trial.settings.items()}
     for key in trials[0].training.own.keys() - varying:
-        if key.endswith(DIGEST):  # that two tasks have other data is no news
+        if key.endswith(DIGEST):  # different tasks always have different data
             del settings[key]
     return Group(task, [same[0] for same in seeds], settings, [(t, same[0]) for same in seeds for t in same[1:]])
 
 
 def _rows(model: Sequence[Group]) -> list[TableRow]:
     varying = _differing_in_a_task(model)
-    # A joint key stands for that of every task, and keeps a joint run in one row.
+    # A joint key replaces the per-task keys of that name, so that a multi-task run stays in one row.
     axes = sorted(key for key in varying if key.endswith(DIGEST) or f"{JOINT} {key}" not in varying)
     parts = _split(model, lambda group: _signature(group.settings, axes))
     return [TableRow({group.task: group for group in alike}) for alike in parts.values()]
@@ -137,7 +137,7 @@ def _label(rows: Sequence[TableRow], keys: Sequence[str]) -> None:
 
 
 def _hidden_differences(groups: Sequence[Group], keys: Sequence[str]) -> set[str]:
-    """What sets groups apart that agree in these keys."""
+    """The keys that differ between groups that agree in `keys`."""
     lookalikes = _split(groups, lambda group: _signature(group.settings, keys))
     return {key for alike in lookalikes.values() for key in _differing_in_a_task(alike)}
 
@@ -154,7 +154,7 @@ def _short_names(groups: Sequence[Group]) -> dict[str, str]:
 
 
 def _order(row: TableRow) -> tuple[int, list[tuple[float, str]]]:
-    """Without an intermediate task first, then by the label, with its numbers in order of size."""
+    """Single-task rows first, then by the label, with its numbers in order of size."""
     route = next(iter(row.groups.values())).settings[ROUTE]
     pieces = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", row.label)
     place = 0 if route == DIRECT else 1 if route.startswith("after ") else 2

@@ -1,4 +1,4 @@
-"""Finds the checkpoint that a run loaded, though the folders have moved since."""
+"""Finds the checkpoint that a run loaded, even if the folders have moved since."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Finds the runs under a folder, and tells the finished ones from the rest."""
+"""Finds the runs under a folder, and separates the finished ones from the rest."""
 
 import math
 import os
@@ -12,8 +12,8 @@ from nlpmt.errors import UserError
 from nlpmt.run_files import CHECKPOINTS, ENCODER, LOG, PARAMS, PREDICTIONS, RECORD, RESULTS, TENSORBOARD
 from nlpmt.runs.reader import RunReader, UnreadableFile
 
-_MARKS = {RECORD, RESULTS, PARAMS, LOG}
-_PARTS_OF_A_RUN = {CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD}
+_FILES_OF_A_RUN = {RECORD, RESULTS, PARAMS, LOG}
+_FOLDERS_OF_A_RUN = {CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class FinishedRun:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A run that no figure counts."""
+    """A run that is listed, but left out of every mean and interval."""
 
     name: str
     state: str
@@ -79,8 +79,8 @@ def _run_folders(root: Path, unreadable: list[OSError]) -> Iterator[Path]:
             children.clear()
             continue
         seen.add(real)
-        is_run = not _MARKS.isdisjoint(files)
-        children[:] = sorted(set(children) - {".cache", ".git"} - (_PARTS_OF_A_RUN if is_run else set()))
+        is_run = not _FILES_OF_A_RUN.isdisjoint(files)
+        children[:] = sorted(set(children) - {".cache", ".git"} - (_FOLDERS_OF_A_RUN if is_run else set()))
         if is_run:
             yield Path(folder)
 

@@ -1,4 +1,4 @@
-"""The report's tables, apart from the format that they are written in."""
+"""Builds the report's tables, for any output format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _TASKS_IN_A_TABLE = 7
 
 @dataclass(frozen=True)
 class Figure:
-    """A cell that we made of numbers, and that so needs no escaping."""
+    """A cell that holds only formatted numbers, and so needs no escaping."""
 
     text: str
     spread: str = ""
@@ -48,13 +48,13 @@ def figure(measure: Measure, mean: float, spread: float | None, seeds: int | Non
 
 
 def evenly(tasks: Sequence[str]) -> list[Sequence[str]]:
-    """In as many parts as it takes for a table of each to fit a printed page."""
+    """Split the tasks into equal parts, each few enough for a table on a printed page."""
     parts = -(-len(tasks) // _TASKS_IN_A_TABLE)
     return [tasks[len(tasks) * part // parts : len(tasks) * (part + 1) // parts] for part in range(parts)]
 
 
 def scores(study: Study) -> list[Table]:
-    """Settings by tasks, as in a paper. Tasks that share no row, such as a grid's intermediate ones, stand apart."""
+    """Settings by tasks. Tasks that share no row, such as a grid's intermediate ones, go in separate tables."""
     blocks: list[set[str]] = []
     for row in study.rows:
         touched = [block for block in blocks if block & row.groups.keys()]
@@ -137,7 +137,7 @@ def transfer(study: Study) -> list[Table]:
         clear = found.verdict(measure.higher_is_better) in ("better", "worse")
         return Figure(measure.text(found.gain, "+"), best=clear)
 
-    caption = f"Against the same settings with no intermediate task. A gain is bold where its {INTERVAL} excludes 0."
+    caption = f"Against single-task training with the same settings. A gain is bold where its {INTERVAL} excludes 0."
     parts = []
     for tasks in transfer_targets(study):
         rows: list[list[Cell]] = [[label, *map(cell, found)] for label, found in gains(study, tasks)]
@@ -198,7 +198,7 @@ def differences(study: Study) -> Table:
 
     rows = [[row.label, *(cell(row, key) for key in keys)] for row in study.rows]
     if set(keys) <= {ROUTE} and all(cells == [label] * len(keys) for label, *cells in rows):
-        rows = []  # the labels say it all
+        rows = []  # the table would only repeat the labels
     caption = "Every other setting is the same for all runs of a task. A setting that a run does not have is n/a."
     return Table("Settings that differ", caption, ["Setting", *keys], rows)
 

@@ -1,4 +1,4 @@
-"""One score of one run, with all that decided it: its settings, its data, and those of the runs before it."""
+"""Collects for each score the settings and data behind it, including those of the runs that it started from."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,20 +11,20 @@ from nlpmt.report.parents import Parents, Weights
 from nlpmt.report.runs import FinishedRun
 from nlpmt.run_files import PRETRAIN, TARGET_PREFIX
 
-ROUTE, DIRECT = "route", "no intermediate"
+ROUTE, DIRECT = "route", "single task"
 INTERMEDIATE, JOINT = "intermediate", "joint"
 """The first word of the keys that are settings of other tasks."""
 DIGEST = "hash"
 """The last word of the keys whose values are checksums."""
 
 _MIXING = {"weighting_method", "scaling_method", "early_stopping_method"}
-_OF_PRETRAINING = {*keys_of(TrainOptions), *_MIXING}
+_PRETRAINING_KEYS = {*keys_of(TrainOptions), *_MIXING}
 _NOT_SETTINGS = {"random_seed", "pretrain_tasks", "target_tasks"}
 
 
 @dataclass(frozen=True)
 class Training:
-    """How some weights came to be. `shared` describes the model, and `own` how it was fitted to one task."""
+    """How a checkpoint was trained. `shared` describes the model, and `own` how it was fitted to one task."""
 
     seeds: tuple[int, ...]
     """This run's seed, and then those of the runs that it started from."""
@@ -86,25 +86,25 @@ def _scored_training(run: FinishedRun, task: str, head: str, parents: Parents) -
     elif found := parents.find(run, checksum, head):
         weights = found
     else:
-        lost = _lost(run, checksum)
+        lost = _unknown_training(run, checksum)
         return replace(lost, seeds=(run.settings["random_seed"],), shared={ROUTE: f"weights of {lost.stages[0]}"})
     return _training(weights, head, parents, (run,))
 
 
 def _training(weights: Weights, head: str | None, parents: Parents, descendants: tuple[FinishedRun, ...]) -> Training:
-    """With a head, as a model of that task; without, as the start of another phase."""
+    """Describes the weights as a model of the task `head`, or without one as the start of another phase."""
     run, settings = weights.run, weights.run.settings
     shared, seed, start = _model_settings(run), settings["random_seed"], None
     if weights.phase == PRETRAIN:
         tasks = sorted(settings["pretrain_tasks"])
-        own = {key: settings[key] for key in _OF_PRETRAINING - (set() if tasks[1:] else _MIXING) if key in settings}
+        own = {key: settings[key] for key in _PRETRAINING_KEYS - (set() if tasks[1:] else _MIXING) if key in settings}
         route = f"jointly on {' + '.join(tasks)}" if tasks[1:] else "pretraining only"
     else:
         tasks, own = [weights.phase.removeprefix(TARGET_PREFIX)], {}
         start = _start(run, parents, descendants)
         route = f"after {', then '.join(start.stages)}" if start else DIRECT
     by_task = {task: _task_settings(run, task, weights.phase) for task in tasks}
-    own |= by_task.get(head or "", {}) | _jointly(by_task) if tasks[1:] else by_task[tasks[0]]
+    own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
     own["checkpoint step"] = weights.step
     if start:
         earlier = {key: value for key, value in start.shared.items() if key != ROUTE and shared.get(key) != value}
@@ -125,7 +125,7 @@ def _start(run: FinishedRun, parents: Parents, descendants: tuple[FinishedRun, .
     if checksum := run.inputs.get("load_target_train_checkpoint"):
         weights = parents.find(run, checksum)
         if weights is None or weights.run in descendants:
-            return _lost(run, checksum)
+            return _unknown_training(run, checksum)
     elif any(phase["name"] == PRETRAIN for phase in run.results["phases"]):
         weights = Weights(run, PRETRAIN)
     else:
@@ -133,8 +133,8 @@ def _start(run: FinishedRun, parents: Parents, descendants: tuple[FinishedRun, .
     return _training(weights, None, parents, (*descendants, weights.run))
 
 
-def _jointly(by_task: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """In joint training each task's settings bear on all. One value stands for all tasks where they agree."""
+def _joint_settings(by_task: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """In joint training each task's settings affect all. A key has one value if the tasks agree, else one each."""
     found = {}
     for key in {key for values in by_task.values() for key in values}:
         each = {task: values[key] for task, values in by_task.items() if key in values}
@@ -143,14 +143,14 @@ def _jointly(by_task: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _lost(run: FinishedRun, checksum: str) -> Training:
+def _unknown_training(run: FinishedRun, checksum: str) -> Training:
     name = Path(run.results["parent"] or "a checkpoint").name
     return Training((), (f"{name} ({checksum[:8]})",), lost_parent=name)
 
 
 def _model_settings(run: FinishedRun) -> dict[str, Any]:
     tasks = tuple(key.removesuffix("use_classifier") for key in run.settings if key.endswith(".use_classifier"))
-    kept = run.settings.keys() - _OF_PRETRAINING - _NOT_SETTINGS
+    kept = run.settings.keys() - _PRETRAINING_KEYS - _NOT_SETTINGS
     return {key: run.settings[key] for key in sorted(kept) if not key.startswith(tasks)} | {
         "precision": run.results["setup"]["precision"],
         "shards": run.settings.get("shards"),  # a run that lacks the key had none
@@ -159,13 +159,13 @@ def _model_settings(run: FinishedRun) -> dict[str, Any]:
 
 
 def _task_settings(run: FinishedRun, task: str, phase: str) -> dict[str, Any]:
-    """Those that apply in this phase, under names that are the same for every task and phase."""
+    """A task's settings in this phase, under names that are the same for every task and phase."""
     used, unused = ("pretrain_", "target_train_") if phase == PRETRAIN else ("target_train_", "pretrain_")
     values = {key.removeprefix(f"{task}."): value for key, value in run.settings.items() if key.startswith(f"{task}.")}
     values = {
         key.removeprefix(used): value
         for key, value in values.items()
-        if not key.startswith(unused) and not (phase == PRETRAIN and key in _OF_PRETRAINING)
+        if not key.startswith(unused) and not (phase == PRETRAIN and key in _PRETRAINING_KEYS)
     }
     if described := run.inputs.get(f"{task} train examples"):
         values[f"train data {DIGEST}"] = str(described).rpartition(" ")[2][:8]

@@ -1,1 +1,1 @@
-"""The three phases, and the folder that they leave."""
+"""Runs an experiment's three phases, and writes and reads its run folder."""

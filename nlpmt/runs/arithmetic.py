@@ -1,4 +1,4 @@
-"""What equal bits depend on, beside the settings and the data: the hardware, the libraries and their modes."""
+"""Records the hardware, library versions and math modes on which a run's exact results depend."""
 
 import importlib.metadata
 import os
@@ -47,6 +47,6 @@ def arithmetic(setup: Setup, encoder: Encoder) -> dict[str, Any]:
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """For a message; empty if there are none."""
+    """The entries that differ, as text for a message; empty if there are none."""
     keys = (key for key in {**before, **now} if before.get(key) != now.get(key))
     return "; ".join(f"{key} was {before.get(key, 'not set')}, now {now.get(key, 'not set')}" for key in keys)

@@ -1,4 +1,4 @@
-"""`--dry-run`: everything that can be checked and counted without weights."""
+"""Implements `--dry-run`: checks the config and the data, and describes the run, without loading weights."""
 
 from nlpmt.config import Config
 from nlpmt.console import table

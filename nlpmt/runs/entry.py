@@ -1,4 +1,4 @@
-"""From config files to a finished run, in this process or in workers."""
+"""Implements `nlpmt.run`: reads the config, and runs the experiment in this process or in workers."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack

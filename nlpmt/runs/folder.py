@@ -1,4 +1,4 @@
-"""The run folder: one process at a time, and one run only."""
+"""Locks and writes a run folder, and refuses to resume in one that holds a different run."""
 
 import json
 import secrets
@@ -29,7 +29,7 @@ def phase_stores(run_dir: Path) -> dict[str, CheckpointStore]:
 
 
 def shown(setting: object) -> str:
-    """A value of a run's record, for a message."""
+    """A value of run.json, as text for a message."""
     return "none" if setting is None else json.dumps(setting, ensure_ascii=False)
 
 
@@ -52,10 +52,10 @@ class RunFolder(RunReader):
         return CheckpointStore(self.path / CHECKPOINTS / phase)
 
     def claim(self) -> Config:
-        """Lock the folder, and `compare`."""
+        """Lock the folder, and return what `compare` does."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=2)  # the workers of a killed run take a moment to go
+            self._lock.acquire(timeout=2)  # the workers of a killed run take a moment to exit
         except Timeout:
             raise UserError(
                 f"Another process is running in {self.path}. Wait for it, or set another run_name."
@@ -65,13 +65,13 @@ class RunFolder(RunReader):
         return self.compare()
 
     def compare(self) -> Config:
-        """Refuse the folder if it holds another run, and return the config with its seed settled."""
+        """Refuse the folder if it holds another run. Returns the config, with a drawn seed in place of -1."""
         if self._holds_a_run():
             try:
                 self.record = self.read(RECORD)
             except UnreadableFile as error:
                 problem = f"{self.path / RECORD} is missing or damaged, so what the folder holds is unknown."
-                raise UserError(f"{problem} {self._way_out()}") from error
+                raise UserError(f"{problem} {self._remedy()}") from error
         config = self.config
         if config.random_seed < 0:
             config = replace(
@@ -96,7 +96,7 @@ class RunFolder(RunReader):
     def begin(
         self, inputs: Mapping[str, Any], arithmetic: Mapping[str, Any], trains: bool, scores_own_choice: bool
     ) -> None:
-        """Write down what the run is. Scoring it again leaves in params.conf how it was trained."""
+        """Write run.json and params.conf. Scoring a finished run again keeps the training keys in params.conf."""
         before, precision = self.record["inputs"], self.config.devices.precision
         if self.record.get("precision", precision) != precision:
             log.warning(
@@ -118,7 +118,7 @@ class RunFolder(RunReader):
         storage.write_text(self.path / PARAMS, dump_config(config))
 
     def store_encoder(self, backbone: Backbone) -> None:
-        """Keep what lets the run predict without the hub."""
+        """Save the encoder's config and tokenizer, so that the run can predict without the hub."""
         if not self._holds_a_run():  # a failed attempt may have left another model's
             storage.remove(self.path / ENCODER)
         if not (self.path / ENCODER).exists():
@@ -128,7 +128,7 @@ class RunFolder(RunReader):
                     backbone.save_weights(scratch)
 
     def _holds_a_run(self) -> bool:
-        """A run that failed before it stored anything does not hold on to its name."""
+        """The name of a run that failed before its first checkpoint is free for another run."""
         return bool(self.phases()) or self.results_path.exists()
 
     def update(self, **entries: Any) -> None:
@@ -136,7 +136,7 @@ class RunFolder(RunReader):
         storage.write_json(self.path / RECORD, self.record)
 
     def withdraw_results(self) -> None:
-        """Training is about to change the model that they describe."""
+        """Delete results.json and the files that it lists, since training is about to change the model."""
         files = (self.stored_results() or {}).get("files", ())
         self.results_path.unlink(missing_ok=True)
         self.remove_files(files)
@@ -155,9 +155,9 @@ class RunFolder(RunReader):
         if more := changes[_DIFFERENCES_SHOWN:]:
             changes[_DIFFERENCES_SHOWN:] = [f"  and {len(more)} more"]
         if changes:
-            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._way_out()]))
+            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._remedy()]))
 
-    def _way_out(self) -> str:
+    def _remedy(self) -> str:
         return (
             "Set another run_name to start afresh. To start from this run's weights, also set do_pretrain = 0, "
             f"target_tasks and load_target_train_checkpoint = {shown(str(self.path))}."

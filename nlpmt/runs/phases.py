@@ -1,4 +1,4 @@
-"""Pretraining, target training and evaluation, each taken up where it was left."""
+"""Runs pretraining, target training and evaluation, and resumes each from its checkpoints."""
 
 import gc
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,7 @@ class Experiment:
             for head in plan.heads_of(plan.evaluated):
                 self._score(head, results)
             final = on_main(lambda: results.write(self.folder, stamp))
-        on_main(self._tidy)
+        on_main(self._prune_checkpoints)
         log.info("Results, in %s\n%s", self.folder.results_path, final_table(final))
         log.info("Done!")
         return final
@@ -111,7 +111,7 @@ class Experiment:
         return inputs
 
     def _begin(self, inputs: dict[str, Any], arithmetic: Mapping[str, Any], stamp: str) -> dict[str, Any] | None:
-        """Returns the stored results if this very command has been run to its end."""
+        """Returns the stored results if the same command has already finished. `stamp` is the command's hash."""
         plan, folder, stored = self.run_plan, self.folder, self.folder.stored_results()
         self._check_earlier_phases()
         same_command = folder.record.get("finished") == stamp
@@ -131,7 +131,7 @@ class Experiment:
         return None
 
     def _check_earlier_phases(self) -> None:
-        """Refuse to train where that would pass over the checkpoints of an earlier command, or undercut them."""
+        """Refuse to ignore existing checkpoints, or to pretrain after targets were trained without pretraining."""
         stores = phase_stores(self.folder.path)
         begun = [stores[phase.name] for phase in self.run_plan.phases if phase.name in stores]
         if begun and not self.config.load_model:
@@ -202,7 +202,7 @@ class Experiment:
     def _model(self, heads: Sequence[str], checkpoint: Checkpoint | None, loaded: Sequence[str]) -> MultiTaskModel:
         """A fresh model, so that no phase sees another's updates, with the encoder and `loaded` from a checkpoint."""
         self.strategy.release()
-        if self._live_encoders:  # a cycle of references holds the last one
+        if self._live_encoders:  # a reference cycle keeps the previous encoder in memory
             gc.collect()
         encoder, self._unused_encoder = self._unused_encoder or self.run_plan.load_encoder(), None
         model = self.run_plan.build_model(encoder, heads)
@@ -213,8 +213,8 @@ class Experiment:
             model.load_weights(checkpoint.tensors(), loaded, checkpoint)
         return model
 
-    def _tidy(self) -> None:
-        """Once the results are safe, the checkpoints that were kept to fall back on can go."""
+    def _prune_checkpoints(self) -> None:
+        """Delete the fallback checkpoints once the results are written, or all with delete_checkpoints_when_done."""
         stores = phase_stores(self.folder.path).values()
         if self.config.delete_checkpoints_when_done and stores:
             if self.config.pretraining.keep_all_checkpoints or any(store.keeps_any() for store in stores):

@@ -1,4 +1,4 @@
-"""With `shards`, refuses before any training a model or a head that would not give the same bits twice."""
+"""Checks, before training with `shards`, that the encoder and the heads are deterministic."""
 
 import pickle
 import random

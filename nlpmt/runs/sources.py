@@ -1,4 +1,4 @@
-"""Which checkpoint a `load_*_checkpoint` value, or a run folder, stands for."""
+"""Finds the checkpoint that a `load_*_checkpoint` value, or a run folder, stands for."""
 
 import glob
 import re
@@ -42,7 +42,7 @@ class CheckpointSource:
 
     @property
     def run_dir(self) -> Path | None:
-        """The run that made it, if it still lies there."""
+        """The run folder that contains it, if any."""
         return next((path for path in (self.path, *self.path.parents[:3]) if (path / RECORD).exists()), None)
 
     def checkpoint(self, head: str | None = None) -> Checkpoint:

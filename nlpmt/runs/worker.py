@@ -1,4 +1,4 @@
-"""What each worker process of `ddp` runs."""
+"""The entry point of each worker process of `ddp`."""
 
 from nlpmt.parallel.launch import serve
 from nlpmt.runs.entry import run

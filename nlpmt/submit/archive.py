@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from nlpmt import storage
 from nlpmt.errors import UserError
-from nlpmt.submit.boards import BOARDS, Board, Sheet
+from nlpmt.submit.boards import BOARDS, FileSpec, Leaderboard
 from nlpmt.submit.checks import check
 from nlpmt.submit.files import LeaderboardFiles
 
 
 class Submission(NamedTuple):
-    board: Board
-    taken: dict[Sheet, Path]  # the run that each file came from
-    missing: list[Sheet]
+    board: Leaderboard
+    taken: dict[FileSpec, Path]  # the run that each file came from
+    missing: list[FileSpec]
 
 
 def submit(
@@ -34,34 +34,34 @@ def submit(
     preferred = [opened[path.resolve()] for path in prefer]
     board = _board(list(opened.values()), benchmark)
     for run in opened.values():
-        if tasks := run.lacking(board.sheets):
-            raise UserError(f"The run {run.path} has no leaderboard file for {', '.join(tasks)}. {run.rewriting()}")
+        if tasks := run.lacking(board.specs):
+            raise UserError(f"The run {run.path} has no leaderboard file for {', '.join(tasks)}. {run.remedy()}")
 
     taken, contents = {}, {}
-    for sheet in board.sheets:
-        offers = {run: name for run in (*preferred, *opened.values()) if (name := run.file(sheet))}
+    for spec in board.specs:
+        offers = {run: name for run in (*preferred, *opened.values()) if (name := run.file(spec))}
         if not offers:
             continue
         (run, name), *others = offers.items()
         content = run.read(name)
         if run not in preferred and any(other.read(file) != content for other, file in others):
             raise UserError(
-                f"Several runs have a different {sheet.name}: {', '.join(str(run.path) for run in offers)}. "
+                f"Several runs have a different {spec.name}: {', '.join(str(run.path) for run in offers)}. "
                 "Leave all but one out, or choose with --prefer RUN."
             )
-        check(sheet, run.path / name, content, f"If the file was edited or damaged, delete it. {run.rewriting()}")
-        taken[sheet], contents[sheet.name] = run.path, content
+        check(spec, run.path / name, content, f"If the file was edited or damaged, delete it. {run.remedy()}")
+        taken[spec], contents[spec.name] = run.path, content
 
-    missing = [sheet for sheet in board.sheets if sheet not in taken]
+    missing = [spec for spec in board.specs if spec not in taken]
     if missing and not partial:
-        listed = ", ".join(f"{sheet.name} ({sheet.task})" for sheet in missing)
+        listed = ", ".join(f"{spec.name} ({spec.task})" for spec in missing)
         raise UserError(f"{board.title} also needs {listed}. Add runs that score these tasks, or give --partial.")
     _write(to, _zipped(contents), force)
     return Submission(board, taken, missing)
 
 
-def _board(runs: Sequence[LeaderboardFiles], benchmark: str | None) -> Board:
-    """Every run must have a part in some leaderboard, and without `benchmark` all in the same."""
+def _board(runs: Sequence[LeaderboardFiles], benchmark: str | None) -> Leaderboard:
+    """Every run must have scored a task of some leaderboard, and without `benchmark` all of the same one."""
     for run in runs:
         if not any(map(run.takes_part_in, BOARDS.values())):
             raise UserError(f"The run {run.path} scored no task of GLUE or SuperGLUE. Leave it out.")

@@ -1,9 +1,9 @@
-"""What the two leaderboards expect in an archive."""
+"""Lists the files that the GLUE and SuperGLUE leaderboards expect in an archive."""
 
 from typing import NamedTuple
 
 
-class Sheet(NamedTuple):
+class FileSpec(NamedTuple):
     """One file of an archive."""
 
     name: str
@@ -14,9 +14,9 @@ class Sheet(NamedTuple):
     groups: tuple[int, ...] = ()  # how many passages and questions the predictions are nested in
 
 
-class Board(NamedTuple):
+class Leaderboard(NamedTuple):
     title: str
-    sheets: tuple[Sheet, ...]
+    specs: tuple[FileSpec, ...]
 
 
 _BINARY = ("0", "1")
@@ -24,35 +24,35 @@ _TWO_WAY = ("entailment", "not_entailment")
 _THREE_WAY = ("entailment", "neutral", "contradiction")
 
 BOARDS = {
-    "glue": Board(
+    "glue": Leaderboard(
         "GLUE",
         (
-            Sheet("CoLA.tsv", "cola", 1063, _BINARY),
-            Sheet("SST-2.tsv", "sst", 1821, _BINARY),
-            Sheet("MRPC.tsv", "mrpc", 1725, _BINARY),
-            Sheet("QQP.tsv", "qqp", 390965, _BINARY),
-            Sheet("STS-B.tsv", "sts-b", 1379, scale=5),
-            Sheet("MNLI-m.tsv", "mnli", 9796, _THREE_WAY),
-            Sheet("MNLI-mm.tsv", "mnli", 9847, _THREE_WAY),
-            Sheet("QNLI.tsv", "qnli", 5463, _TWO_WAY),
-            Sheet("RTE.tsv", "rte", 3000, _TWO_WAY),
-            Sheet("WNLI.tsv", "wnli", 146, _BINARY),
-            Sheet("AX.tsv", "glue-diagnostic", 1104, _THREE_WAY),
+            FileSpec("CoLA.tsv", "cola", 1063, _BINARY),
+            FileSpec("SST-2.tsv", "sst", 1821, _BINARY),
+            FileSpec("MRPC.tsv", "mrpc", 1725, _BINARY),
+            FileSpec("QQP.tsv", "qqp", 390965, _BINARY),
+            FileSpec("STS-B.tsv", "sts-b", 1379, scale=5),
+            FileSpec("MNLI-m.tsv", "mnli", 9796, _THREE_WAY),
+            FileSpec("MNLI-mm.tsv", "mnli", 9847, _THREE_WAY),
+            FileSpec("QNLI.tsv", "qnli", 5463, _TWO_WAY),
+            FileSpec("RTE.tsv", "rte", 3000, _TWO_WAY),
+            FileSpec("WNLI.tsv", "wnli", 146, _BINARY),
+            FileSpec("AX.tsv", "glue-diagnostic", 1104, _THREE_WAY),
         ),
     ),
-    "superglue": Board(
+    "superglue": Leaderboard(
         "SuperGLUE",
         (
-            Sheet("BoolQ.jsonl", "boolq", 3245, ("false", "true")),
-            Sheet("CB.jsonl", "commitbank", 250, _THREE_WAY),
-            Sheet("COPA.jsonl", "copa", 500, (0, 1)),
-            Sheet("MultiRC.jsonl", "multirc", 9693, (0, 1), groups=(166, 1820)),
-            Sheet("ReCoRD.jsonl", "record", 10000),
-            Sheet("RTE.jsonl", "rte-superglue", 3000, _TWO_WAY),
-            Sheet("WiC.jsonl", "wic", 1400, ("false", "true")),
-            Sheet("WSC.jsonl", "winograd-coreference", 146, ("False", "True")),
-            Sheet("AX-b.jsonl", "broadcoverage-diagnostic", 1104, _TWO_WAY),
-            Sheet("AX-g.jsonl", "winogender-diagnostic", 356, _TWO_WAY),
+            FileSpec("BoolQ.jsonl", "boolq", 3245, ("false", "true")),
+            FileSpec("CB.jsonl", "commitbank", 250, _THREE_WAY),
+            FileSpec("COPA.jsonl", "copa", 500, (0, 1)),
+            FileSpec("MultiRC.jsonl", "multirc", 9693, (0, 1), groups=(166, 1820)),
+            FileSpec("ReCoRD.jsonl", "record", 10000),
+            FileSpec("RTE.jsonl", "rte-superglue", 3000, _TWO_WAY),
+            FileSpec("WiC.jsonl", "wic", 1400, ("false", "true")),
+            FileSpec("WSC.jsonl", "winograd-coreference", 146, ("False", "True")),
+            FileSpec("AX-b.jsonl", "broadcoverage-diagnostic", 1104, _TWO_WAY),
+            FileSpec("AX-g.jsonl", "winogender-diagnostic", 356, _TWO_WAY),
         ),
     ),
 }

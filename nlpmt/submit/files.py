@@ -1,4 +1,4 @@
-"""The leaderboard files of a finished run."""
+"""Finds a finished run's leaderboard files, and gives the command that writes missing ones."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 from nlpmt.errors import DataError, UserError
 from nlpmt.run_files import PARAMS, RESULTS
 from nlpmt.runs.reader import RunReader, UnreadableFile
-from nlpmt.submit.boards import Board, Sheet
+from nlpmt.submit.boards import FileSpec, Leaderboard
 
 
 class LeaderboardFiles:
@@ -21,30 +21,30 @@ class LeaderboardFiles:
         except UnreadableFile as error:
             if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
                 raise UserError(self._why_no_results()) from None
-            raise UserError(f"{path / RESULTS} is damaged or unreadable. {self.rewriting()}") from None
+            raise UserError(f"{path / RESULTS} is damaged or unreadable. {self.remedy()}") from None
         self._files, self._tasks = set(results["files"]), set(results["scored_with"])
 
-    def takes_part_in(self, board: Board) -> bool:
-        return any(sheet.task in self._tasks or self.file(sheet) for sheet in board.sheets)
+    def takes_part_in(self, board: Leaderboard) -> bool:
+        return any(spec.task in self._tasks or self.file(spec) for spec in board.specs)
 
-    def file(self, sheet: Sheet) -> str | None:
-        """Where a plugin's task took the leaderboard's name first, the built-in task's file has a prefix."""
-        names = (f"{sheet.task}_{sheet.name}", sheet.name)
+    def file(self, spec: FileSpec) -> str | None:
+        """Its name in the run. It has the task as a prefix if a plugin's task took the plain name first."""
+        names = (f"{spec.task}_{spec.name}", spec.name)
         return next((name for name in names if name in self._files), None)
 
     def read(self, name: str) -> bytes:
         try:
             return self._folder.read_bytes(name)
         except UnreadableFile as error:
-            raise DataError(f"Cannot read {self.path}/{error.brief}. {self.rewriting()}") from None
+            raise DataError(f"Cannot read {self.path}/{error.brief}. {self.remedy()}") from None
 
-    def lacking(self, sheets: Iterable[Sheet]) -> list[str]:
+    def lacking(self, specs: Iterable[FileSpec]) -> list[str]:
         """The tasks that the run scored without writing any leaderboard file for them."""
-        sheets = list(sheets)
-        return sorted(({s.task for s in sheets} & self._tasks) - {s.task for s in sheets if self.file(s)})
+        specs = list(specs)
+        return sorted(({s.task for s in specs} & self._tasks) - {s.task for s in specs if self.file(s)})
 
-    def rewriting(self) -> str:
-        """How to have the leaderboard files written."""
+    def remedy(self) -> str:
+        """A sentence with the command that writes the leaderboard files."""
         folder = self.path.absolute()
         overrides = 'write_preds = "val,test", write_strict_glue_format = 1'
         if self._folder.phases():
@@ -55,7 +55,7 @@ class LeaderboardFiles:
         return f"{lead}:\n  {self._command(folder, overrides)}"
 
     def _command(self, folder: Path, *overrides: str) -> str:
-        """It names the folder, since the run may have moved from where its config puts it."""
+        """The command sets run_dir, since the folder may have been moved."""
         settings = ", ".join([*overrides, f"run_dir = {json.dumps(str(folder), ensure_ascii=False)}"])
         return shlex.join(["nlpmt", "--config", str(self.path.absolute() / PARAMS), "--overrides", settings])
 

@@ -1,1 +1,1 @@
-"""Many runs from one config: `spec` reads the block, `cells` and `runs` plan them, `scheduler` sees them through."""
+"""Makes many runs of one config: `spec` reads the block, `cells` and `runs` plan them, `scheduler` runs them."""

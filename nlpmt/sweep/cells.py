@@ -1,4 +1,4 @@
-"""From a point of the grid to a checked config, and to the hash that tells it from every other."""
+"""Builds the config of each point of the grid, and the hash that identifies its run."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,12 +27,12 @@ from nlpmt.tasks.catalogue import task_names
 
 SEPARATOR = "__"
 _MAX_LABEL = 160
-_HASHED_ANYWAY = ("batch_size", "accumulation_steps", "precision")
+_ALREADY_HASHED = ("batch_size", "accumulation_steps", "precision")
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A run that has no folder yet. Cells with one `key` are the same run."""
+    """A run that has no folder yet. Cells with the same `key` are the same run."""
 
     point: Point
     config: Config
@@ -41,12 +41,12 @@ class Cell:
     intermediate: "Cell | None" = None
 
     @property
-    def home(self) -> Path:
+    def sweep_dir(self) -> Path:
         return self.config.project_dir / self.config.exp_name
 
 
 @contextmanager
-def blamed_on(point: Point) -> Iterator[None]:
+def errors_name_cell(point: Point) -> Iterator[None]:
     try:
         yield
     except UserError as error:
@@ -65,8 +65,8 @@ class Cells:
         self._prefix = written(name) if name and not name.origin.bundled and not is_null(name) else ""
 
     def at(self, point: Point) -> Cell | None:
-        """None for a transfer from a task to itself, which any square grid holds."""
-        with blamed_on(point):
+        """None for a transfer from a task to itself, as on the diagonal of a grid of tasks."""
+        with errors_name_cell(point):
             try:
                 layers, config, names = self._build(point)
             except ConfigError:
@@ -108,7 +108,7 @@ class Cells:
         changes = {}
         for path, node in leaves(root):
             key, before = (keys.GLOBAL | keys.DECLARATION).get(path[-1]), self._base.get(path)
-            if key is None or key.about.defines_run or key.name in _HASHED_ANYWAY:
+            if key is None or key.about.defines_run or key.name in _ALREADY_HASHED:
                 continue
             if before and written(before) == written(node):
                 continue
@@ -124,7 +124,7 @@ class Cells:
                 return False
             return bool(config.target_tasks) or not path[-1].startswith("target_train_")
 
-        # Without the defaults, so that a release with a new key finds the runs of the one before.
+        # Defaults are left out of the hash, so that a release with a new key still finds earlier runs.
         chosen = chosen_settings(config)
         key = digest(
             chosen,
@@ -142,7 +142,7 @@ class Cells:
 
 
 def check_effect(axis: Axis, lines: Sequence[Sequence[Cell | None]]) -> None:
-    """Each line holds cells that differ in this axis alone. If none gives two runs, the axis is a mistake."""
+    """Refuse an axis whose values all give the same run. Each line holds cells that differ in this axis alone."""
     if len(axis.values) > 1 and all(len({cell and cell.key for cell in line}) == 1 for line in lines):
         notes = [note for cell in lines[0] if cell for note in cell.config.notes if axis.path[-1] in note]
         why = notes[0] if notes else "Its values are equal, or nothing reads them."
@@ -154,13 +154,15 @@ def _check_for_sweep(config: Config) -> None:
         raise ConfigError("A sweep cannot draw its seeds, or it would not find its runs again. Set sweep.seeds.")
     if config.run_dir != config.project_dir / config.exp_name / config.run_name:
         raise ConfigError("A sweep gives each run its own folder. Unset run_dir, and set project_dir or exp_name.")
-    home = str(config.project_dir / config.exp_name)
-    if "%" in home or not home.isprintable():
-        raise ConfigError(f"Jobs cannot log to {home!r}. Set a project_dir and an exp_name without '%' or line breaks.")
+    sweep_dir = str(config.project_dir / config.exp_name)
+    if "%" in sweep_dir or not sweep_dir.isprintable():
+        raise ConfigError(
+            f"Jobs cannot log to {sweep_dir!r}. Set a project_dir and an exp_name without '%' or line breaks."
+        )
 
 
 def _pretraining_of(config: Config) -> Config | None:
-    """The first phase of a transfer, as a run. None where a target needs a head of it, which only one run hands on."""
+    """A transfer's pretraining as its own run. None if a target needs a pretrained head: loading takes no heads."""
     heads = {config.task_options[task].use_classifier or task for task in config.target_tasks}
     if not (config.do_pretrain and config.do_target_task_training) or heads & set(config.pretrain_tasks):
         return None

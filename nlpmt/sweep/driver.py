@@ -1,4 +1,4 @@
-"""A sweep from start to end: plan, check, run and sum up."""
+"""Runs a sweep from start to end: plans and checks its cells, runs them and prints a summary."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from nlpmt.console import log, table
 from nlpmt.errors import ConfigError, Interrupted, RunError
 from nlpmt.parallel import Machine
 from nlpmt.runs.reader import RunReader
-from nlpmt.sweep.cells import Cell, Cells, blamed_on, check_effect
+from nlpmt.sweep.cells import Cell, Cells, check_effect, errors_name_cell
 from nlpmt.sweep.executor import Executor
 from nlpmt.sweep.local import LocalExecutor
 from nlpmt.sweep.runs import Runs, State, SweepRun, main_scores, stored_names
@@ -40,7 +40,7 @@ def sweep(files: Sequence[str | Path], overrides: Sequence[str], dry_run: bool =
 def make_executor(spec: Spec, cell: Cell) -> Executor:
     if spec.slurm:
         return SlurmExecutor(spec.options, spec.slurm, cell.config.devices)
-    return LocalExecutor(spec.options, cell.config.devices, cell.home, Machine.detect())
+    return LocalExecutor(spec.options, cell.config.devices, cell.sweep_dir, Machine.detect())
 
 
 class Sweep:
@@ -49,9 +49,9 @@ class Sweep:
         self.spec = spec = read_spec(cells.root)
         extras.require("A sweep", *["optuna"] * bool(spec.space), "submitit")
         self.planned = self._plan()
-        self.home = self.planned[0].home
+        self.sweep_dir = self.planned[0].sweep_dir
         self.executor = make_executor(spec, self.planned[0])
-        self.runs = Runs(cells, self.home, dry_run)
+        self.runs = Runs(cells, self.sweep_dir, dry_run)
         self.searches: list[Search] = []
 
     def _plan(self) -> list[Cell]:
@@ -85,15 +85,15 @@ class Sweep:
         if self.spec.space:
             self._search()
         else:
-            self._see_through(self.planned)
+            self._run_cells(self.planned)
 
     def _check(self, cells: Sequence[Cell]) -> None:
         for cell in cells:
             self.runs.check(cell)
-            with blamed_on(cell.point):
+            with errors_name_cell(cell.point):
                 self.executor.check(cell.config)
 
-    def _see_through(self, cells: Sequence[Cell]) -> list[SweepRun]:
+    def _run_cells(self, cells: Sequence[Cell]) -> list[SweepRun]:
         self._check(cells)
         runs = self.runs.add(cells)
         if not self.dry_run:
@@ -111,8 +111,8 @@ class Sweep:
             first_cells.setdefault(describe({axis.path: cell.point[axis.path] for axis in spec.grid}), cell)
         self.searches = [self._open_search(cell) for cell in first_cells.values()]
         while asked := [(search, trial) for search in self.searches for trial in search.ask()]:
-            cells = [self._seeded(search.fixed | trial.point) for search, trial in asked]
-            runs = self._see_through([cell for group in cells for cell in group])
+            cells = [self._cells_by_seed(search.fixed | trial.point) for search, trial in asked]
+            runs = self._run_cells([cell for group in cells for cell in group])
             for (search, trial), group in zip(asked, cells, strict=True):
                 search.tell(trial, [self.runs.by_key[cell.key].scores() for cell in group])
             if self.dry_run and any(run.state != State.FINISHED for run in runs):
@@ -139,20 +139,20 @@ class Sweep:
 
     def _replay(self, search: Search) -> tuple[set[str], bool]:
         """The keys of the stored runs that a search proposes before its first new one, and whether it has none."""
-        names, found = stored_names(self.home), set[str]()
+        names, found = stored_names(self.sweep_dir), set[str]()
         with suppress(ConfigError):  # a cell that cannot be built was never run
             while trials := search.ask():
                 for trial in trials:
-                    cells = self._seeded(search.fixed | trial.point)
+                    cells = self._cells_by_seed(search.fixed | trial.point)
                     if any(cell.key not in names for cell in cells):
                         return found, False
                     found.update(cell.key for cell in cells)
-                    results = [RunReader(self.home / names[cell.key]).stored_results() or {} for cell in cells]
+                    results = [RunReader(self.sweep_dir / names[cell.key]).stored_results() or {} for cell in cells]
                     search.tell(trial, [main_scores(cells[0].config, each) for each in results])
             return found, True
         return found, False
 
-    def _seeded(self, point: Point) -> list[Cell]:
+    def _cells_by_seed(self, point: Point) -> list[Cell]:
         return [cell for seed in points(self.spec.seeds) if (cell := self.cells.at(point | seed))]
 
     def summary(self) -> str:
@@ -167,7 +167,7 @@ class Sweep:
             table(header, rows, width=1000),
             *map(_trials, self.searches),
             *(f"{run.name}: {run.problem}\n  Log: {run.log}" for run in runs if run.problem),
-            f"Runs in {self.home}: {counts or 'none checked yet'}.",
+            f"Runs in {self.sweep_dir}: {counts or 'none checked yet'}.",
         ]
         return "\n" + "\n\n".join(parts)
 

@@ -1,4 +1,4 @@
-"""What the scheduler needs from a place that runs jobs, and what the local machine and Slurm share."""
+"""The base class of the local and Slurm executors, which start a run as a job."""
 
 import os
 import re
@@ -31,14 +31,14 @@ class Executor(ABC):
 
     @abstractmethod
     def ended(self, run: SweepRun) -> bool:
-        """Whether the job is over, which frees its place."""
+        """Whether the job is over, which frees its slot."""
 
     @abstractmethod
     def stop(self) -> None:
         """Ask every job to save a checkpoint and end."""
 
     def holds(self, run: SweepRun) -> bool:
-        """Whether a job of an earlier sweep is still at work on the run."""
+        """Whether a job of an earlier sweep is still queued or running for this run."""
         return False
 
     def check(self, config: Config) -> None:
@@ -55,10 +55,10 @@ class Executor(ABC):
         settings = run.job_dir / "settings.conf"
         storage.write_text(settings, dump_config(replace(run.config, devices=self._devices(run.config))))
         storage.remove(job_folder(run))
-        # The second limits what joblib counts, and so the replicas and threads of dp and ddp on the CPU.
+        # LOKY_MAX_CPU_COUNT limits joblib's count of cores, and so the replicas and threads of dp and ddp.
         cores = dict.fromkeys(("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), str(self.machine.cores))
         command = [sys.executable, "-P", "-u", "-m", "nlpmt", "--config", str(settings)]
-        with _inheritance():
+        with _job_environment():
             return executor.submit(Job(command, {**cores, **environment}, lifeline))
 
 
@@ -67,7 +67,7 @@ def job_folder(run: SweepRun) -> Path:
 
 
 @contextmanager
-def _inheritance() -> Iterator[None]:
+def _job_environment() -> Iterator[None]:
     """submitit's processes get our import path, but not the terminal's signals, on which they would kill a run."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGHUP))
     with ExitStack() as undo:

@@ -1,4 +1,4 @@
-"""What submitit runs: a watcher around the run's own process. It imports neither torch nor the rest of nlpmt."""
+"""Supervises a run's process inside a submitit job. It imports neither torch nor the rest of nlpmt."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import submitit
 from filelock import FileLock, Timeout
 
-SAVE_SECONDS = 300.0  # that a run gets to stop in, before it is killed
+SAVE_SECONDS = 300.0  # how long a run may take to stop, before it is killed
 _PR_SET_PDEATHSIG = 1
 
 
@@ -36,7 +36,7 @@ class Job(submitit.helpers.Checkpointable):
             env={**os.environ, **self.environment},
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=lambda: _prepare(warning),
+            preexec_fn=lambda: _set_up_signals(warning),
         )
         while process.poll() is None and not received and not self._abandoned():
             time.sleep(0.2)
@@ -61,9 +61,9 @@ class Job(submitit.helpers.Checkpointable):
         return False
 
 
-def _prepare(warning: signal.Signals) -> None:
-    """In the run's process, before it starts."""
+def _set_up_signals(warning: signal.Signals) -> None:
+    """Runs in the child process, before exec."""
     signal.signal(warning, signal.SIG_IGN)  # Slurm may send it to every process of the job
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    if sys.platform == "linux":  # so that the run stops even if the watcher is killed
+    if sys.platform == "linux":  # so that the run stops even if this supervisor is killed
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""Runs as processes on this machine: one for each free GPU, or a share of the cores each."""
+"""Runs jobs as processes on this machine: one for each free GPU, or each with a share of the cores."""
 
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from nlpmt.errors import ConfigError, UserError
 from nlpmt.parallel import Machine
 from nlpmt.parallel.devices import chosen_gpus
 from nlpmt.sweep.executor import Executor, job_folder
-from nlpmt.sweep.runs import DESKS, SweepRun
+from nlpmt.sweep.runs import JOBS_DIR, SweepRun
 from nlpmt.sweep.spec import SweepOptions
 
 CORES_PER_JOB = 4
@@ -26,8 +26,8 @@ _NO_TIME_LIMIT = 100 * 365 * 24 * 60
 
 
 class LocalExecutor(Executor):
-    def __init__(self, options: SweepOptions, devices: DeviceOptions, home: Path, machine: Machine) -> None:
-        self._options, self._cuda, self._whole = options, devices.cuda, machine
+    def __init__(self, options: SweepOptions, devices: DeviceOptions, sweep_dir: Path, machine: Machine) -> None:
+        self._options, self._cuda, self._host = options, devices.cuda, machine
         self._chosen = chosen_gpus(devices, machine)
         gpus = options.gpus_per_job if self._chosen else 0
         if gpus > len(self._chosen):
@@ -38,7 +38,7 @@ class LocalExecutor(Executor):
         if (limit := machine.environment.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
             cores = min(cores, int(limit))
         self.machine = replace(machine, cores=cores, gpus=gpus, environment={})
-        self._lifeline = FileLock(home / DESKS / f"{uuid4().hex}.lock")
+        self._lifeline = FileLock(sweep_dir / JOBS_DIR / f"{uuid4().hex}.lock")
         self._jobs: dict[SweepRun, tuple[Any, str]] = {}
 
     def __str__(self) -> str:
@@ -47,7 +47,7 @@ class LocalExecutor(Executor):
 
     @cached_property
     def _idle(self) -> list[str]:
-        """For each place without a job, its CUDA_VISIBLE_DEVICES."""
+        """For each slot without a job, its CUDA_VISIBLE_DEVICES."""
         size = self.machine.gpus
         if not size:
             return [""] * self._most
@@ -57,12 +57,10 @@ class LocalExecutor(Executor):
                 f"A run needs {size} GPU(s), and {len(gpus)} are free. Wait, name the GPUs to share in cuda, "
                 "or set cuda = -1 for the CPU."
             )
-        groups = [
-            _visible(gpus[at : at + size], self._whole.environment) for at in range(0, len(gpus) - size + 1, size)
-        ]
+        groups = [_visible(gpus[at : at + size], self._host.environment) for at in range(0, len(gpus) - size + 1, size)]
         log.info("GPUs: %s.", "; ".join(groups))
         return [
-            groups[place % len(groups)] for place in range(len(groups) if self._options.jobs == "auto" else self._most)
+            groups[slot % len(groups)] for slot in range(len(groups) if self._options.jobs == "auto" else self._most)
         ]
 
     def has_room(self) -> bool:
@@ -75,9 +73,9 @@ class LocalExecutor(Executor):
             self._lifeline.acquire()
         executor = submitit.LocalExecutor(job_folder(run))
         executor.update_parameters(timeout_min=_NO_TIME_LIMIT, stderr_to_stdout=True)
-        place = self._idle.pop(0)
-        job = self._submit(run, executor, {"CUDA_VISIBLE_DEVICES": place}, self._lifeline.lock_file)
-        self._jobs[run], run.log = (job, place), job.paths.stdout
+        slot = self._idle.pop(0)
+        job = self._submit(run, executor, {"CUDA_VISIBLE_DEVICES": slot}, self._lifeline.lock_file)
+        self._jobs[run], run.log = (job, slot), job.paths.stdout
         return True
 
     def ended(self, run: SweepRun) -> bool:
@@ -94,7 +92,7 @@ class LocalExecutor(Executor):
 
 
 def free_gpus(gpus: Sequence[int]) -> tuple[int, ...]:
-    """Those with next to no memory in use. torch would have to occupy each one to tell."""
+    """Those with almost no memory in use. It asks nvidia-smi, since torch would create a CUDA context on each."""
     query = ["nvidia-smi", "--query-gpu=uuid,memory.used,memory.total", "--format=csv,noheader,nounits"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout

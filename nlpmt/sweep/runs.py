@@ -1,4 +1,4 @@
-"""Cells as run folders: their names, the check of their data, and how far each has come."""
+"""Gives each cell a run folder, checks its data, and tells whether its run is finished."""
 
 import logging
 from collections.abc import Sequence
@@ -18,10 +18,10 @@ from nlpmt.run_files import LOG, PARAMS, RESULTS
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.reader import RunReader, UnreadableFile
 from nlpmt.runs.run_plan import RunPlan
-from nlpmt.sweep.cells import SEPARATOR, Cell, Cells, blamed_on
+from nlpmt.sweep.cells import SEPARATOR, Cell, Cells, errors_name_cell
 from nlpmt.training.progress import MainScore
 
-DESKS = ".sweep"
+JOBS_DIR = ".sweep"
 _STRICT = b"write_strict_glue_format = 1"  # a line of params.conf
 
 
@@ -35,7 +35,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Expected:
-    """What a run's results hold if they answer its config, with the data as it is now."""
+    """What a finished run's results must hold, given its config and the present data."""
 
     phases: dict[str, str]  # each with its length, in words
     scored: frozenset[str]
@@ -62,7 +62,7 @@ class SweepRun:
     @property
     def job_dir(self) -> Path:
         """Where the sweep keeps its own files on this run."""
-        return self.cell.home / DESKS / self.name
+        return self.cell.sweep_dir / JOBS_DIR / self.name
 
     def results(self) -> dict[str, Any] | None:
         """The stored results, if they hold all that the config asks for."""
@@ -78,7 +78,7 @@ class SweepRun:
         return None
 
     def refresh(self) -> State:
-        """Take the state from the folder."""
+        """Read the state from the run folder."""
         begun = State.UNFINISHED if self.config.run_dir.exists() else State.NEW
         self.state = State.FINISHED if self.results() else begun
         return self.state
@@ -97,31 +97,33 @@ def main_scores(config: Config, results: dict[str, Any]) -> dict[str, MainScore]
     return scores
 
 
-def stored_names(home: Path) -> dict[str, str]:
+def stored_names(sweep_dir: Path) -> dict[str, str]:
     """The names that runs in an experiment's folder already have, by key."""
-    folders = [*sorted(home.glob(f"{DESKS}/*/")), *sorted(home.glob("*/"))]
+    folders = [*sorted(sweep_dir.glob(f"{JOBS_DIR}/*/")), *sorted(sweep_dir.glob("*/"))]
     return {folder.name.rpartition(SEPARATOR)[2]: folder.name for folder in folders}
 
 
 class Runs:
     """The runs of one sweep, by key, in the order in which they are to start."""
 
-    def __init__(self, cells: Cells, home: Path, dry_run: bool) -> None:
+    def __init__(self, cells: Cells, sweep_dir: Path, dry_run: bool) -> None:
         self.by_key: dict[str, SweepRun] = {}
-        self._cells, self._home, self._dry_run = cells, home, dry_run
+        self._cells, self._sweep_dir, self._dry_run = cells, sweep_dir, dry_run
         self._expected: dict[str, Expected] = {}
         self._logged: set[str] = set()
 
     def check(self, cell: Cell) -> Expected:
         """Read the cell's data as its run will. Seeds share one check."""
-        if cell.home != self._home:
-            raise ConfigError(f"The cells would lie in both {self._home} and {cell.home}. Keep exp_name fixed.")
+        if cell.sweep_dir != self._sweep_dir:
+            raise ConfigError(
+                f"The cells would lie in both {self._sweep_dir} and {cell.sweep_dir}. Keep exp_name fixed."
+            )
         config = replace(cell.config, do_pretrain=False) if cell.intermediate else cell.config
-        same = dump_config(_moved(replace(config, random_seed=0), self._home, DESKS))
+        same = dump_config(_with_run_dir(replace(config, random_seed=0), self._sweep_dir, JOBS_DIR))
         if same not in self._expected:
             self._cells.use_plugins(config.plugins)
-            with blamed_on(cell.point), attribute(log, "filters", [*log.filters, self._is_new]):
-                self._expected[same] = _expect(RunPlan(_moved(config, self._home, DESKS)))
+            with errors_name_cell(cell.point), attribute(log, "filters", [*log.filters, self._is_new]):
+                self._expected[same] = _expect(RunPlan(_with_run_dir(config, self._sweep_dir, JOBS_DIR)))
         if cell.intermediate:
             self.check(cell.intermediate)
         return self._expected[same]
@@ -132,14 +134,14 @@ class Runs:
             self.check(cell)
         before = set(self.by_key)
         with nullcontext() if self._dry_run else self._naming_lock():
-            names = stored_names(self._home)
+            names = stored_names(self._sweep_dir)
             asked = {cell.key: cell for cell in reversed(cells)}
             for cell in cells:
                 if cell.key not in self.by_key:
                     self._add(cell, names, asked)
             added = [run for key, run in self.by_key.items() if key not in before]
             for run in () if self._dry_run else added:
-                run.job_dir.mkdir(exist_ok=True)  # holds the name for a sweep that would label the run otherwise
+                run.job_dir.mkdir(exist_ok=True)  # reserves the name, which another sweep might choose differently
         parents = {run.parent for run in added}
         return sorted(added, key=lambda run: run not in parents)
 
@@ -160,7 +162,7 @@ class Runs:
 
     def _open(self, cell: Cell, names: dict[str, str]) -> SweepRun:
         name = names.get(cell.key, f"{cell.label}{SEPARATOR}{cell.key}")
-        run = SweepRun(cell, _moved(cell.config, self._home, name), self.check(cell))
+        run = SweepRun(cell, _with_run_dir(cell.config, self._sweep_dir, name), self.check(cell))
         folder = RunFolder(run.config)
         folder.compare()
         if results := folder.stored_results():
@@ -170,10 +172,12 @@ class Runs:
 
     def _naming_lock(self) -> FileLock:
         try:
-            (self._home / DESKS).mkdir(parents=True, exist_ok=True)
+            (self._sweep_dir / JOBS_DIR).mkdir(parents=True, exist_ok=True)
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise ConfigError(f"Cannot write to {self._home}: {error.strerror}. Set another project_dir.") from error
-        return FileLock(self._home / DESKS / "names.lock")
+            raise ConfigError(
+                f"Cannot write to {self._sweep_dir}: {error.strerror}. Set another project_dir."
+            ) from error
+        return FileLock(self._sweep_dir / JOBS_DIR / "names.lock")
 
     def _is_new(self, record: logging.LogRecord) -> bool:
         """A log filter, since the checks of most cells say the same."""
@@ -182,8 +186,8 @@ class Runs:
         return new
 
 
-def _moved(config: Config, home: Path, name: str) -> Config:
-    return replace(config, run_name=name, run_dir=home / name, local_log_path=home / name / LOG)
+def _with_run_dir(config: Config, sweep_dir: Path, name: str) -> Config:
+    return replace(config, run_name=name, run_dir=sweep_dir / name, local_log_path=sweep_dir / name / LOG)
 
 
 def _expect(plan: RunPlan) -> Expected:
@@ -202,7 +206,7 @@ def _expect(plan: RunPlan) -> Expected:
 
 
 def _refuse_stale(run: SweepRun, results: dict[str, Any], inputs: dict[str, Any]) -> None:
-    """A finished run is not started again, so it cannot notice this itself."""
+    """Refuse a finished run whose data, code or model has changed. It is not started again, so cannot notice."""
     changed = [
         f"the {split} examples of {task}"
         for task, data in results["data"].items()

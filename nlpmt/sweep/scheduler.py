@@ -1,4 +1,4 @@
-"""Sees runs through: each after its intermediate run, none twice, and every one whatever becomes of the others."""
+"""Starts each run once, after its intermediate run, and waits for all. One failure does not stop the others."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ class Scheduler:
         self._waiting = [run for run in runs if run.state != State.FINISHED]
         self._total = len(self._waiting)
         self._active: dict[SweepRun, FileLock] = {}
-        self._elsewhere: set[SweepRun] = set()
+        self._held_elsewhere: set[SweepRun] = set()
 
     def run(self) -> None:
         """Leaves the outcome in each run's `state`."""
@@ -56,20 +56,20 @@ class Scheduler:
             elif run.parent and run.parent.state != State.FINISHED:
                 continue
             elif self._executor.holds(run) or self._executor.has_room():
-                self._try(run)
+                self._try_to_start(run)
         return len(self._waiting) < count
 
-    def _try(self, run: SweepRun) -> None:
+    def _try_to_start(self, run: SweepRun) -> None:
         claim = FileLock(run.job_dir / "claim.lock", timeout=0)
         try:
             claim.acquire()
             if (held := run.config.run_dir / LOCK).exists() and not self._executor.holds(run):
-                with FileLock(held, timeout=0):  # by a run that was started by hand, or is still saving
+                with FileLock(held, timeout=0):  # held by a run that was started by hand, or is still saving
                     pass
         except Timeout:
-            if run not in self._elsewhere:
+            if run not in self._held_elsewhere:
                 log.info("Another process is at work on %s.", run.name)
-            self._elsewhere.add(run)
+            self._held_elsewhere.add(run)
         else:
             if run.refresh() == State.FINISHED:
                 self._waiting.remove(run)
@@ -87,7 +87,7 @@ class Scheduler:
             if run.refresh() == State.FINISHED or interrupts.pending():
                 run.problem = ""
             else:
-                run.state, run.problem = State.FAILED, run.problem or _last_words(run.log)
+                run.state, run.problem = State.FAILED, run.problem or _error_in_log(run.log)
             self._active.pop(run).release()
             done = self._total - len(self._waiting) - len(self._active)
             if run.state == State.FAILED:
@@ -97,7 +97,7 @@ class Scheduler:
         return bool(ended)
 
 
-def _last_words(path: Path | None) -> str:
+def _error_in_log(path: Path | None) -> str:
     """A job's error message, or the end of its traceback."""
     if path is None or not path.exists():
         return "The job left no log."

@@ -1,4 +1,4 @@
-"""Sampling with Optuna, in rounds.
+"""Samples hyperparameters with Optuna, in rounds.
 
 A round is chosen from the seed and the scores of the rounds before it, never from which job ends first. So the run
 folders are the whole state: a repeated command asks for the same trials again, and finds them finished.
@@ -23,7 +23,7 @@ class Trial:
 
 
 class Search:
-    """One study, for one point of the grid."""
+    """One Optuna study, for one point of the grid."""
 
     def __init__(self, fixed: Point, space: Sequence[Axis], options: SearchOptions, dec_val_scale: float) -> None:
         import optuna
@@ -32,7 +32,8 @@ class Search:
         self.fixed, self._space, self._options, self._scale = fixed, space, options, dec_val_scale
         self.trials: list[Trial] = []
         if options.sampler == "tpe":
-            # The liar keeps the trials of one round apart. Optuna's defaults for both differ between versions.
+            # Optuna's constant-liar option stops parallel trials from sampling the same point.
+            # Both options are given, since their defaults differ between versions.
             sampler: Any = optuna.samplers.TPESampler(seed=options.seed, constant_liar=True, multivariate=True)
         else:
             sampler = optuna.samplers.RandomSampler(seed=options.seed)
@@ -64,11 +65,11 @@ def _sample(trial: Any, axis: Axis) -> Node:
     if (bounds := axis.bounds) is None:
         return axis.values[trial.suggest_categorical(axis.label, range(len(axis.values)))]
     low, high = bounds.low, bounds.high
-    if axis.whole:
+    if axis.integer:
         text = str(trial.suggest_int(axis.label, int(low), int(high), log=bounds.log, step=int(bounds.step or 1)))
     else:
         value = trial.suggest_float(axis.label, low, high, log=bounds.log, step=bounds.step)
-        # Short enough to read and to cite, with more digits where the range is narrow.
+        # Rounded to three digits to be readable, or to more where the range is narrow.
         digits = 12 if bounds.step else 3 + max(0, round(math.log10(max(-low, high) / (high - low))))
         text = repr(min(max(float(f"{value:.{digits}g}"), low), high))
     return Text(text, False, axis.origin)

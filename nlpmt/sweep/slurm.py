@@ -1,4 +1,4 @@
-"""Runs as Slurm jobs. A job's name stands for its run folder, so a later sweep finds it in the queue.
+"""Submits runs as Slurm jobs. A job is named after its run folder, so a later sweep finds it in the queue.
 
 The queue is read with squeue: submitit asks sacct, which needs accounting, and does so only every ten minutes.
 """
@@ -19,7 +19,7 @@ from nlpmt.sweep.spec import SlurmOptions, SweepOptions
 
 QUEUED_JOBS = 64
 POLL_SECONDS = 10.0
-_OVER = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT".split()  # noqa: SIM905
+_ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT".split()  # noqa: SIM905
 
 
 class SlurmExecutor(Executor):
@@ -68,7 +68,7 @@ class SlurmExecutor(Executor):
     def ended(self, run: SweepRun) -> bool:
         self._read_queue()
         state = self._queue.get(self._jobs[run], ("COMPLETED",))[0]
-        if state not in _OVER:
+        if state not in _ENDED:
             return False
         job = self._jobs.pop(run)
         self._room = self._most
@@ -103,7 +103,7 @@ class SlurmExecutor(Executor):
     def _job_of(self, run: SweepRun) -> str | None:
         self._read_queue()
         wanted = _job_name(run)
-        return next((job for job, (state, name) in self._queue.items() if name == wanted and state not in _OVER), None)
+        return next((job for job, (state, name) in self._queue.items() if name == wanted and state not in _ENDED), None)
 
     def _read_queue(self, now: bool = False) -> None:
         first = self._read_at is None

@@ -1,4 +1,4 @@
-"""The `sweep` block, read and checked. The keys that it varies are checked with each cell's config."""
+"""Reads and checks the `sweep` block. The keys that it varies are checked with each cell's config."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ from nlpmt.errors import ConfigError, suggest
 MAX_CELLS = 10_000
 BLOCKS = ("grid", "search", "slurm")
 SEED: KeyPath = ("random_seed",)
-_NAMED_BY_THE_SWEEP = ("project_dir", "exp_name", "exp_dir", "run_name", "run_dir", "local_log_path", "sweep", "cuda")
+_SET_BY_THE_SWEEP = ("project_dir", "exp_name", "exp_dir", "run_name", "run_dir", "local_log_path", "sweep", "cuda")
 
 Point = dict[KeyPath, Node]
 """One value for each key that is varied."""
@@ -68,7 +68,7 @@ class Axis:
     label: str
     origin: Origin
     bounds: Bounds | None = None
-    whole: bool = False
+    integer: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,13 @@ class Spec:
 
 
 def points(axes: Iterable[Axis]) -> list[Point]:
-    """Every combination; the last axis turns fastest."""
+    """Every combination; the last axis varies fastest."""
     choices = [[(axis.path, value) for value in axis.values] for axis in axes]
     return [dict(pairs) for pairs in itertools.product(*choices)]
 
 
 def written(node: Node) -> str:
-    """A value as it would be typed, less its quotes."""
+    """A value as it would be typed, without quotes."""
     if isinstance(node, Text):
         return node.text or "none"
     if isinstance(node, Items):
@@ -211,15 +211,15 @@ def _range(path: KeyPath, block: Block) -> Axis:
     if bounds.log and (bounds.low <= 0 or bounds.step):
         raise block.origin.error(f"{label} has log = 1, so it needs a low above 0 and no step.")
     if path[-1] in keys.GLOBAL:
-        whole = float not in alternatives(keys.GLOBAL[path[-1]].type)
+        integer = float not in alternatives(keys.GLOBAL[path[-1]].type)
     else:
-        whole = all(written(end).lstrip("+-").isdecimal() for end in ends)
-    if whole and (bounds.step or 1) % 1:
+        integer = all(written(end).lstrip("+-").isdecimal() for end in ends)
+    if integer and (bounds.step or 1) % 1:
         raise block.origin.error(f"{label} is a whole number, so its step must be one too.")
     steps = (bounds.high - bounds.low) / bounds.step if bounds.step else 0
     if not math.isclose(steps, round(steps)):
         raise block.origin.error(f"{label}.step does not lead from low to high. Change one of the three.")
-    return replace(_choices(path, Items(ends, block.origin), "search"), bounds=bounds, whole=whole)
+    return replace(_choices(path, Items(ends, block.origin), "search"), bounds=bounds, integer=integer)
 
 
 def _check_axes(spec: Spec, root: Block, origin: Origin) -> None:
@@ -229,7 +229,7 @@ def _check_axes(spec: Spec, root: Block, origin: Origin) -> None:
     first: dict[KeyPath, Axis] = {}
     for axis in axes:
         name = ".".join(axis.path)
-        if axis.path[0] in _NAMED_BY_THE_SWEEP:
+        if axis.path[0] in _SET_BY_THE_SWEEP:
             raise axis.origin.error(f"{name} cannot vary: the sweep gives each run its folder and its devices.")
         if first.setdefault(axis.path, axis) is not axis:
             raise axis.origin.error(f"{first[axis.path].label} and {axis.label} both set {name}. Remove one.")

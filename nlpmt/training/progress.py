@@ -1,4 +1,4 @@
-"""How far a phase has come, and the rules that read its validations: the best one, plateau decay and stopping."""
+"""Tracks a phase's progress, and applies checkpoint selection, learning-rate decay on plateaus and early stopping."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -10,7 +10,7 @@ from nlpmt.training.phase import Phase
 
 
 class Validation(NamedTuple):
-    """Both values are signed so that higher is better."""
+    """`average` selects the checkpoint, and patience follows `watched`. In both, higher is better."""
 
     step: int
     average: float
@@ -27,7 +27,7 @@ class MainScore(NamedTuple):
 
 @dataclass
 class Progress:
-    """All that resuming needs beside the tensors. Everything else follows from it."""
+    """The state that resuming needs beside the tensors."""
 
     step: int = 0
     examples: int = 0
@@ -55,11 +55,11 @@ class Progress:
 
     @property
     def validation_count(self) -> int:
-        """The one before training, if there is one, is number 0."""
+        """A validation before training is number 0, and is not counted."""
         return sum(entry.step > 0 for entry in self.validations)
 
     def record(self, phase: Phase, scores: Mapping[str, Score]) -> None:
-        """Take in the present step's validation, and apply the rules."""
+        """Record the present step's validation, and update the selection, the rate and the reason to stop."""
         main = _main_scores(phase, scores)
         watched = average = sum(comparable_values(main, phase.options.dec_val_scale).values()) / len(main)
         if phase.stop_task:

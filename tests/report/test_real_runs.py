@@ -50,7 +50,7 @@ def test_a_transfer_grid_after_a_move(lab):
     moved = shutil.move(lab.run_dir().parent, lab.folder / "moved")
 
     study = Study(moved)
-    assert [row.label for row in study.rows] == ["no intermediate", "after echo", "after size", "pretraining only"]
+    assert [row.label for row in study.rows] == ["single task", "after echo", "after size", "pretraining only"]
     assert [(run.name, run.state) for run in study.left_out] == [("again", "repeat")] and not study.notes()
     line = report(moved)["after echo", "mood", "accuracy"]
     gain = sum(scores["loaded", seed] - scores["plain", seed] for seed in (1, 2)) / 2

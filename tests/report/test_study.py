@@ -9,7 +9,7 @@ import pytest
 from nlpmt.errors import UserError
 from nlpmt.report import averages, tables
 from nlpmt.report.study import Study
-from tests.report.folders import answers, write_grid, write_run
+from tests.report.folders import answers, report, write_grid, write_run
 
 SCORE = {"accuracy": 0.5}
 GAINS = {("after mnli", "rte"): 0.2, ("after mnli", "wic"): 0, ("after qqp", "rte"): -0.25, ("after qqp", "wic"): -0.25}
@@ -93,6 +93,11 @@ def test_it_says_whether_a_repeat_is_identical(digit, score, shards, torch, expe
     assert repeat.reason.startswith(expected)
 
 
+def test_the_baseline_may_be_named_by_its_former_label(tmp_path):
+    lines = report(write_grid(tmp_path), "--baseline", "no intermediate")
+    assert lines["after mnli", "rte", "accuracy"]["baseline"] == "single task"
+
+
 def test_a_run_that_does_not_record_shards_had_none(tmp_path):
     for name, seed, settings in (("old", 1, {}), ("plain", 2, {"shards": None}), ("exact", 1, {"shards": 4})):
         write_run(tmp_path, name, {"rte": SCORE}, seed, settings=settings)
@@ -134,7 +139,7 @@ def test_linked_runs_are_found_once(tmp_path):
 
 def test_a_transfer_grid_is_compared_with_no_intermediate(tmp_path):
     study = Study(write_grid(tmp_path))
-    assert [row.label for row in study.rows] == ["no intermediate", "after mnli", "after qqp", "pretraining only"]
+    assert [row.label for row in study.rows] == ["single task", "after mnli", "after qqp", "pretraining only"]
     assert gains(study.comparisons) == pytest.approx(GAINS)
     assert [found.verdict(True) for found in study.comparisons.values()] == ["better", "unclear", "worse", "worse"]
     assert not study.notes() and not study.left_out

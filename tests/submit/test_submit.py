@@ -104,13 +104,13 @@ def test_a_whole_benchmark_is_gathered_from_a_run_for_each_task(run, submit, tas
 def test_the_boards_agree_with_the_tasks():
     classes = task_classes({})
     for group, board in BOARDS.items():
-        assert {sheet.task for sheet in board.sheets} == set(GROUPS[group])
-        for sheet in board.sheets:
-            task = classes[sheet.task]()
-            assert sheet.name.startswith(task.stem)
-            assert sheet.size in [part.rows for part in PUBLISHED[sheet.task] if part.split == "test"]
-            if task.labels and sheet.task not in ("multirc", "record"):
-                assert {task.submitted(label) for label in task.labels} == set(sheet.labels)
+        assert {spec.task for spec in board.specs} == set(GROUPS[group])
+        for spec in board.specs:
+            task = classes[spec.task]()
+            assert spec.name.startswith(task.stem)
+            assert spec.size in [part.rows for part in PUBLISHED[spec.task] if part.split == "test"]
+            if task.labels and spec.task not in ("multirc", "record"):
+                assert {task.submitted(label) for label in task.labels} == set(spec.labels)
 
 
 @pytest.mark.parametrize(

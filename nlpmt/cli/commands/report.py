@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--baseline",
         metavar="WHICH",
-        help="a run, a row's label, or a setting such as lr=2e-5; in a transfer grid, no intermediate task by default",
+        help="a run, a row's label, or a setting such as lr=2e-5; in a transfer grid, single task by default",
     )
     parser.add_argument("--split", choices=("val", "test", "train"), default="val", help="val by default")
     parser.add_argument(
@@ -47,7 +47,8 @@ def _report(options: argparse.Namespace) -> None:
     from nlpmt.report.output import write_report
     from nlpmt.report.study import Study
 
-    study = Study(options.folder, options.baseline, options.split, dict(options.metric))
+    baseline = options.baseline and options.baseline.replace("no intermediate", "single task")  # its former label
+    study = Study(options.folder, baseline, options.split, dict(options.metric))
     try:
         if not study.rows:
             raise UserError(
