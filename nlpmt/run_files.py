@@ -1,13 +1,9 @@
-"""The names in a run folder, and its format number. It loads no torch, so that every reader can share it."""
+"""The names of the files in a run folder, and their format number."""
 
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
-
-from nlpmt import storage
+from collections.abc import Sequence
 
 FORMAT = 1
-"""Of the record, the results and each manifest. A new number needs its stored runs in tests/compatibility."""
+"""Of run.json, results.json and each manifest. A new number needs its stored runs in tests/compatibility."""
 
 RECORD, RESULTS, PARAMS = "run.json", "results.json", "params.conf"
 JOURNAL, LOG, LOCK = "metrics.jsonl", "log.log", ".lock"
@@ -21,21 +17,11 @@ def target_phase_name(task: str) -> str:
     return f"{TARGET_PREFIX}{task}"
 
 
+def phase_for(head: str | None, phases: Sequence[str]) -> str | None:
+    """The phase that a run folder stands for: the head's own target training, or pretraining, or the only one."""
+    choices = (head and target_phase_name(head), PRETRAIN, *(phases if len(phases) == 1 else ()))
+    return next((phase for phase in choices if phase in phases), None)
+
+
 def predictions_file(task: str, split: str) -> str:
     return f"{PREDICTIONS}/{task}_{split}.jsonl"
-
-
-def manifests(run_dir: Path) -> list[Path]:
-    return sorted(run_dir.glob(f"{CHECKPOINTS}/*/step-*/{MANIFEST}"))
-
-
-def read(path: Path) -> dict[str, Any]:
-    """A record, results or a manifest. Raises UserError if its format is newer, and ValueError if it is damaged."""
-    return storage.read_json(path, FORMAT)
-
-
-def refuse_newer(run_dir: Path) -> None:
-    """Raise UserError if a later release wrote any part of a run. Damage is left to whoever needs the file."""
-    for path in (run_dir / RECORD, run_dir / RESULTS, *manifests(run_dir)):
-        with suppress(OSError, ValueError, RecursionError):
-            read(path)

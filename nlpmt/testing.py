@@ -23,6 +23,7 @@ from nlpmt.model.encoder import Encoder
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import seeded
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
+from nlpmt.process_state import preserved
 from nlpmt.runs.entry import Files, Overrides, load_config
 from nlpmt.runs.results import stats_of
 from nlpmt.tasks.base import Task
@@ -37,6 +38,7 @@ _OVERFITTED = 0.1  # of the first loss
 _STEPS_BETWEEN_LOOKS = 10
 
 
+@preserved()
 def check_task(
     task: str | type[Task] | Task,
     data_dir: str | Path = "data",

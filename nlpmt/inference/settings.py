@@ -1,43 +1,34 @@
-"""A run's settings, read back from its folder."""
+"""Reads a trained run's config, and refuses overrides that its weights do not fit."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nlpmt import run_files
 from nlpmt.catalogue import task_names
 from nlpmt.config import Config, build_config, defining_settings, read_layers, stored_value
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.registry import load_plugins
+from nlpmt.run_files import PARAMS
 from nlpmt.runs.folder import shown
 
-# The devices are those of this machine, and the checks that concern training alone are waived.
-_HERE = (
+# Use this machine's devices, and skip the checks that only concern training.
+_FOR_INFERENCE = (
     "cuda = auto, strategy = single, replicas = auto, compile = 0, gradient_checkpointing = 0, "
     "allow_untrained_encoder_parameters = 1"
 )
-# Of the settings that define a run, those that leave the meaning of its weights alone.
-_FREE = frozenset(
+# The settings that define a run, but that its weights do not depend on for prediction.
+_MAY_CHANGE = frozenset(
     {"max_length", "max_seq_len", "skip_bad_rows", "val_metric", "metrics", "shards"}
     | {"text", "text_b", "label", "id", "choices", "spans", "header", "separator", "quoting", "encoding", "decimal"}
     | {"pretrain_examples_per_update", "target_train_examples_per_update"}
 )
 
 
-def read_record(folder: Path) -> dict[str, Any]:
-    run_files.refuse_newer(folder)
-    path = folder / run_files.RECORD
-    try:
-        return run_files.read(path)
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} cannot be read: {error}. Copy the run folder again.") from error
-
-
 def read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) -> Config:
-    params = folder / run_files.PARAMS
+    params = folder / PARAMS
     if not params.is_file():
         raise UserError(f"{params} is missing. Copy the whole run folder.")
-    layers = read_layers([params], [_HERE, *overrides])
+    layers = read_layers([params], [_FOR_INFERENCE, *overrides])
     if gone := [plugin for plugin in layers.plugins if plugin.endswith(".py") and not Path(plugin).is_file()]:
         moved = [f"NEW/PLACE/{Path(plugin).name}" if plugin in gone else plugin for plugin in layers.plugins]
         raise ConfigError(
@@ -47,7 +38,7 @@ def read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) 
     load_plugins(layers.plugins)
     config = build_config(layers, task_names(layers.declarations))
     for key, value in defining_settings(config).items():
-        if (before := stored_value(record["settings"], key)) != value and key.rpartition(".")[2] not in _FREE:
+        if (before := stored_value(record["settings"], key)) != value and key.rpartition(".")[2] not in _MAY_CHANGE:
             raise ConfigError(
                 f"{folder} was trained with {key} = {shown(before)}, so it cannot be used with {shown(value)}. "
                 "Leave that setting as it was."

@@ -1,4 +1,4 @@
-"""A run folder, opened for reading: its tasks, and for each the checkpoint and the model that score it."""
+"""Loads the tasks of a trained run, and for each the checkpoint and the model that score it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,13 +10,14 @@ from nlpmt.console import log
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import ConfigError, UserError, suggest
 from nlpmt.inference.restore import Restorer, StoredBackbone
-from nlpmt.inference.settings import read_config, read_record
+from nlpmt.inference.settings import read_config
 from nlpmt.model.multitask import MultiTaskModel
 from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
+from nlpmt.process_state import preserved
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import ENCODER, PRETRAIN, RECORD
 from nlpmt.runs.checkpoint_metadata import check_head
-from nlpmt.runs.folder import phase_stores
+from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.preparation import adopt
@@ -33,18 +34,20 @@ class StoredRun:
             hint = f"Did you mean {inside[0]}?" if inside else "Name the folder that holds run.json and checkpoints."
             raise UserError(f"{path} is not a run folder. {hint}")
         self.folder = given.run_dir
-        self._record = read_record(self.folder)
+        reader = RunReader(self.folder)
+        reader.refuse_newer()
+        self._record = reader.read(RECORD)
         self.config = read_config(self.folder, self._record, overrides)
-        self._source = self._scored() if given.path == self.folder else given
+        self._source = self._evaluated_source() if given.path == self.folder else given
         self._tasks = create_tasks(self.config)
-        pretrained_here = self.config.pretrain_tasks if PRETRAIN in phase_stores(self.folder) else ()
+        pretrained_here = self.config.pretrain_tasks if PRETRAIN in reader.phases() else ()
         self.names = tuple(sorted({*pretrained_here, *self.config.evaluated_tasks}))
         self._ready: set[str] = set()
         self._checkpoints: dict[str, Checkpoint] = {}
         self._models: dict[str, MultiTaskModel] = {}
 
-    def _scored(self) -> CheckpointSource:
-        """Where the run's own evaluation takes its weights from."""
+    def _evaluated_source(self) -> CheckpointSource:
+        """The checkpoints that the run's own evaluation used."""
         if named := self.config.load_eval_checkpoint:
             path, then = Path(named), self.config.run_dir
             moved = self.folder / path.relative_to(then) if path.is_relative_to(then) else path
@@ -58,10 +61,11 @@ class StoredRun:
 
     @cached_property
     def backbone(self) -> StoredBackbone:
-        return StoredBackbone(self.config.encoder, self.folder / ENCODER)
+        with preserved():
+            return StoredBackbone(self.config.encoder, self.folder / ENCODER)
 
     def task(self, name: str | None) -> Task:
-        """The task, knowing what it learnt from its training data. None is the run's only one."""
+        """The task, with what it took from its training data, such as its labels. None means the run's only task."""
         if name is None:
             if len(self.names) > 1:
                 raise UserError(f"{self.folder} has several tasks. Name one with --task: {', '.join(self.names)}.")
@@ -100,7 +104,8 @@ class StoredRun:
         head = task.head_name
         if head not in self._models:
             log.info("Loading %s.", self.checkpoint(task))
-            self._models[head] = self._restorer.model(self.checkpoint(task), {head: self.task(head).build_head})
+            with preserved(with_environment=False):  # oneDNN reads its cache limits from there as the model runs
+                self._models[head] = self._restorer.model(self.checkpoint(task), {head: self.task(head).build_head})
         return self._models[head]
 
     @cached_property

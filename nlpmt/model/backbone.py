@@ -14,6 +14,7 @@ from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
 from nlpmt.model.randomness import seeded
+from nlpmt.process_state import log_level
 
 # These models' position ids start at pad_token_id + 1.
 _POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "mpnet")
@@ -154,9 +155,9 @@ def quiet_transformers() -> Iterator[None]:
     level, bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
     hf_logging.set_verbosity_error()
     hf_logging.disable_progress_bar()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        yield
+        with log_level(logging.getLogger("huggingface_hub"), logging.ERROR):
+            yield
     finally:
         hf_logging.set_verbosity(level)
         if bars:

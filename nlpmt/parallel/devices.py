@@ -1,10 +1,11 @@
-"""Every decision about devices, in one pure function."""
+"""Chooses the strategy, devices and thread counts from the config and the machine, in one pure function."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import joblib
 import torch
 
 from nlpmt.config import DeviceOptions
@@ -18,7 +19,7 @@ _GROUP_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_P
 
 @dataclass(frozen=True)
 class Machine:
-    """What there is to choose from."""
+    """The cores, GPUs and environment variables that a run can see."""
 
     cores: int
     gpus: int = 0
@@ -29,19 +30,13 @@ class Machine:
     def detect(cls) -> "Machine":
         gpus = torch.cuda.device_count()
         bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in range(gpus))
-        return cls(_usable_cores(), gpus, bf16, dict(os.environ))
-
-
-def _usable_cores() -> int:
-    """Physical cores, within this process's affinity and its container's quota."""
-    from joblib import cpu_count
-
-    return cpu_count(only_physical_cores=True)
+        cores = joblib.cpu_count(only_physical_cores=True)  # within this process's affinity and its container's quota
+        return cls(cores, gpus, bf16, dict(os.environ))
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What this process does."""
+    """The strategy, devices and threads that this process uses."""
 
     strategy: str = "single"
     replicas: int = 1  # over all processes and machines
@@ -65,18 +60,19 @@ class Setup:
 
     def __str__(self) -> str:
         where = "the CPU" if self.device_type == "cpu" else ", ".join(self.devices)
-        threads = (
-            f", {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.replicas > 1)}" if self.threads else ""
-        )
-        replicas = f"{self.replicas} replica{'s' * (self.replicas > 1)}"
-        shards = f", {self.shards} shard{'s' * (self.shards > 1)}" if self.shards else ""
-        return f"{self.strategy}, {replicas} on {where}{threads}, {self.precision}{shards}"
+        threads = f", {_counted(self.threads, 'thread')}{' each' * (self.replicas > 1)}" if self.threads else ""
+        shards = f", {_counted(self.shards, 'shard')}" if self.shards else ""
+        return f"{self.strategy}, {_counted(self.replicas, 'replica')} on {where}{threads}, {self.precision}{shards}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count > 1)}"
 
 
 def choose_setup(options: DeviceOptions, machine: Machine, strategies: Mapping[str, Replicas]) -> Setup:
-    """Meet the request exactly, or raise a ConfigError."""
-    gpus = _gpus(options, machine)
-    group = _group(machine.environment)
+    """The setup that the options ask for. If it cannot be had exactly, raises ConfigError."""
+    gpus = chosen_gpus(options, machine)
+    group = _torchrun_group(machine.environment)
     if options.shards and options.cuda == options.replicas == "auto" and not group:
         gpus = gpus[: options.shards]
     several = len(gpus) > 1 if options.replicas == "auto" else options.replicas > 1
@@ -137,7 +133,7 @@ def _threads(machine: Machine, replicas_here: int, in_group: bool) -> int:
     return max(1, min(share, int(limit))) if limit.isdecimal() and not set_by_torchrun else share
 
 
-def _gpus(options: DeviceOptions, machine: Machine) -> tuple[int, ...]:
+def chosen_gpus(options: DeviceOptions, machine: Machine) -> tuple[int, ...]:
     gpus = tuple(range(machine.gpus)) if options.cuda == "auto" else options.cuda
     if absent := [gpu for gpu in gpus if gpu >= machine.gpus]:
         there = f"only GPUs 0 to {machine.gpus - 1}" if machine.gpus else "no GPU"
@@ -147,7 +143,7 @@ def _gpus(options: DeviceOptions, machine: Machine) -> tuple[int, ...]:
     return gpus
 
 
-def _group(environment: Mapping[str, str]) -> dict[str, int]:
+def _torchrun_group(environment: Mapping[str, str]) -> dict[str, int]:
     """This process's place among those that torchrun started; empty if it started none."""
     if "RANK" not in environment or "WORLD_SIZE" not in environment:
         return {}

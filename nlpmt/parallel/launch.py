@@ -12,12 +12,13 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from nlpmt import interrupts, storage
+from nlpmt import interrupts, process_state, storage
 from nlpmt.errors import ConfigError, Interrupted, RunError, UserError
 from nlpmt.parallel.devices import Setup
 from nlpmt.parallel.distributed import LostContact
@@ -25,7 +26,6 @@ from nlpmt.parallel.distributed import LostContact
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 2.0  # for the worker at fault to finish its report, when another one's comes first
-_ORDER_OF_BLAME = ("user", "fault", "died", "lost", "interrupted")
 
 
 def launch(setup: Setup, module: str, arguments: Sequence[Any]) -> Any:
@@ -33,17 +33,18 @@ def launch(setup: Setup, module: str, arguments: Sequence[Any]) -> Any:
     from torch.distributed import DistError, TCPStore
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.ERROR)
     try:
-        # Held here from before the workers start, so that nothing else can take the port in between.
+        # Opened before the workers start, so that no other process can take the port in between.
         store = TCPStore(_HOST, setup.port or 0, is_master=True, wait_for_workers=False)
     except DistError as error:
         raise ConfigError(f"ddp_port = {setup.port} cannot be used. Leave it out, and a free port is taken.") from error
-    with tempfile.TemporaryDirectory(prefix="nlpmt-") as scratch:
+    quiet = process_state.log_level(logging.getLogger("torch.distributed.elastic"), logging.ERROR)
+    with quiet, tempfile.TemporaryDirectory(prefix="nlpmt-") as scratch:
         folder = Path(scratch)
         storage.write_json(folder / "request.json", {"arguments": arguments, "parent": os.getpid()})
         ranks = range(setup.replicas)
-        with _signals_restored():
+        # torch's launcher installs signal handlers of its own, even for one that `nohup` has set to be ignored.
+        with process_state.preserved():
             workers: Any = start_processes(
                 name="nlpmt",
                 entrypoint=sys.executable,
@@ -82,18 +83,6 @@ def _environment(setup: Setup, rank: int, port: int) -> dict[str, str]:
     return {name: str(value) for name, value in values.items()}
 
 
-@contextmanager
-def _signals_restored() -> Iterator[None]:
-    """torch's launcher installs handlers of its own, even for a signal that `nohup` has set to be ignored."""
-    before = {number: signal.getsignal(number) for number in (*interrupts.SIGNALS, signal.SIGHUP, signal.SIGQUIT)}
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-
 def _watch(processes: Sequence[Any], folder: Path, timeout: float) -> dict[int, dict[str, Any]]:
     """Wait for all reports; after a failure, only briefly."""
     reports: dict[int, dict[str, Any]] = {}
@@ -121,7 +110,10 @@ def _report(folder: Path, rank: int, status: int) -> dict[str, Any]:
 
 
 def _outcome(reports: dict[int, dict[str, Any]]) -> Any:
-    by_outcome = {name: [r for _, r in sorted(reports.items()) if r["outcome"] == name] for name in _ORDER_OF_BLAME}
+    """The main worker's result, or else the error that is most likely the cause of the others."""
+    by_outcome = defaultdict(list)
+    for _, report in sorted(reports.items()):
+        by_outcome[report["outcome"]].append(report)
     if by_outcome["user"]:
         raise UserError(by_outcome["user"][0]["message"])
     if failed := by_outcome["fault"] or by_outcome["died"]:
@@ -133,14 +125,14 @@ def _outcome(reports: dict[int, dict[str, Any]]) -> Any:
     return reports[0]["value"]
 
 
-def serve(spec: Callable[..., Any]) -> NoReturn:
-    """The whole life of a worker: do the work, report, and leave without waiting for anything."""
+def serve(function: Callable[..., Any]) -> NoReturn:
+    """A worker's main: call the function, write the report, and exit without waiting for other threads or workers."""
     folder, rank = Path(sys.argv[1]), os.environ["RANK"]
     request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
-    threading.Thread(target=_die_with, args=(request["parent"],), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(request["parent"],), daemon=True).start()
     try:
         with interrupts.handled_by(interrupts.stop_at_once):
-            report = {"outcome": "done", "value": spec(*request["arguments"])}
+            report = {"outcome": "done", "value": function(*request["arguments"])}
     except Interrupted as stop:
         report = {"outcome": "interrupted", "signal": stop.signum}
     except UserError as error:
@@ -157,7 +149,7 @@ def serve(spec: Callable[..., Any]) -> NoReturn:
     os._exit(report["outcome"] != "done")
 
 
-def _die_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

@@ -1,21 +1,22 @@
-"""The run folder: one process at a time, and one run only."""
+"""Locks and writes a run folder, and refuses to resume in one that holds a different run."""
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nlpmt import run_files, storage
+from nlpmt import storage
 from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.model.backbone import Backbone
 from nlpmt.run_files import CHECKPOINTS, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
 from nlpmt.runs.arithmetic import differences
+from nlpmt.runs.reader import RunReader, UnreadableFile
 from nlpmt.training.checkpoints import CheckpointStore
 
 _DIFFERENCES_SHOWN = 12
@@ -24,12 +25,11 @@ _TRAINING_KEYS = ("do_pretrain", "do_target_task_training", "load_target_train_c
 
 def phase_stores(run_dir: Path) -> dict[str, CheckpointStore]:
     """The phases of a run that have checkpoints."""
-    stores = {path.name: CheckpointStore(path) for path in sorted((run_dir / CHECKPOINTS).glob("*/"))}
-    return {name: store for name, store in stores.items() if store.steps()}
+    return {name: CheckpointStore(run_dir / CHECKPOINTS / name) for name in RunReader(run_dir).phases()}
 
 
 def shown(setting: object) -> str:
-    """A value of a run's record, for a message."""
+    """A value of run.json, as text for a message."""
     return "none" if setting is None else json.dumps(setting, ensure_ascii=False)
 
 
@@ -37,15 +37,14 @@ def _has_moved(before: str, now: str) -> bool:
     return Path(before).is_absolute() and not Path(before).exists() and Path(now).is_dir()
 
 
-class RunFolder:
+class RunFolder(RunReader):
     """Only the main process calls the methods that write."""
 
     def __init__(self, config: Config) -> None:
-        run_files.refuse_newer(config.run_dir)  # before even the lock or the log is written
+        super().__init__(config.run_dir)
+        self.refuse_newer()  # before even the lock or the log is written
         self.config = config
-        self.path = config.run_dir
         self.results_path = self.path / RESULTS
-        self._record_path = self.path / RECORD
         self._lock = FileLock(self.path / LOCK)
         self.record: dict[str, Any] = {"format": FORMAT, "settings": {}, "inputs": {}}
 
@@ -53,10 +52,10 @@ class RunFolder:
         return CheckpointStore(self.path / CHECKPOINTS / phase)
 
     def claim(self) -> Config:
-        """Lock the folder, and `compare`."""
+        """Lock the folder, and return what `compare` does."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=2)  # the workers of a killed run take a moment to go
+            self._lock.acquire(timeout=2)  # the workers of a killed run take a moment to exit
         except Timeout:
             raise UserError(
                 f"Another process is running in {self.path}. Wait for it, or set another run_name."
@@ -66,14 +65,13 @@ class RunFolder:
         return self.compare()
 
     def compare(self) -> Config:
-        """Refuse the folder if it holds another run, and return the config with its seed settled."""
+        """Refuse the folder if it holds another run. Returns the config, with a drawn seed in place of -1."""
         if self._holds_a_run():
             try:
-                self.record = run_files.read(self._record_path)
-            except (OSError, ValueError) as error:
-                raise UserError(
-                    f"{self._record_path} is missing or damaged, so what the folder holds is unknown. {self._way_out()}"
-                ) from error
+                self.record = self.read(RECORD)
+            except UnreadableFile as error:
+                problem = f"{self.path / RECORD} is missing or damaged, so what the folder holds is unknown."
+                raise UserError(f"{problem} {self._remedy()}") from error
         config = self.config
         if config.random_seed < 0:
             config = replace(
@@ -98,7 +96,7 @@ class RunFolder:
     def begin(
         self, inputs: Mapping[str, Any], arithmetic: Mapping[str, Any], trains: bool, scores_own_choice: bool
     ) -> None:
-        """Write down what the run is. Scoring it again leaves in params.conf how it was trained."""
+        """Write run.json and params.conf. Scoring a finished run again keeps the training keys in params.conf."""
         before, precision = self.record["inputs"], self.config.devices.precision
         if self.record.get("precision", precision) != precision:
             log.warning(
@@ -120,7 +118,7 @@ class RunFolder:
         storage.write_text(self.path / PARAMS, dump_config(config))
 
     def store_encoder(self, backbone: Backbone) -> None:
-        """Keep what lets the run predict without the hub."""
+        """Save the encoder's config and tokenizer, so that the run can predict without the hub."""
         if not self._holds_a_run():  # a failed attempt may have left another model's
             storage.remove(self.path / ENCODER)
         if not (self.path / ENCODER).exists():
@@ -130,29 +128,15 @@ class RunFolder:
                     backbone.save_weights(scratch)
 
     def _holds_a_run(self) -> bool:
-        """A run that failed before it stored anything does not hold on to its name."""
-        return bool(phase_stores(self.path)) or self.results_path.exists()
+        """The name of a run that failed before its first checkpoint is free for another run."""
+        return bool(self.phases()) or self.results_path.exists()
 
     def update(self, **entries: Any) -> None:
         self.record |= entries
-        storage.write_json(self._record_path, self.record)
-
-    def stored_results(self) -> dict[str, Any] | None:
-        try:
-            return run_files.read(self.results_path)
-        except (OSError, ValueError):
-            return None
-
-    def has_written(self, results: Mapping[str, Any], phases: Set[str], files: Set[str]) -> bool:
-        """Whether the results cover these phases and files, and every file that they list is still there."""
-        return (
-            phases <= {phase["name"] for phase in results["phases"]}
-            and files <= set(results["files"])
-            and all((self.path / name).exists() for name in results["files"])
-        )
+        storage.write_json(self.path / RECORD, self.record)
 
     def withdraw_results(self) -> None:
-        """Training is about to change the model that they describe."""
+        """Delete results.json and the files that it lists, since training is about to change the model."""
         files = (self.stored_results() or {}).get("files", ())
         self.results_path.unlink(missing_ok=True)
         self.remove_files(files)
@@ -171,9 +155,9 @@ class RunFolder:
         if more := changes[_DIFFERENCES_SHOWN:]:
             changes[_DIFFERENCES_SHOWN:] = [f"  and {len(more)} more"]
         if changes:
-            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._way_out()]))
+            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._remedy()]))
 
-    def _way_out(self) -> str:
+    def _remedy(self) -> str:
         return (
             "Set another run_name to start afresh. To start from this run's weights, also set do_pretrain = 0, "
             f"target_tasks and load_target_train_checkpoint = {shown(str(self.path))}."

@@ -1,4 +1,4 @@
-"""Which checkpoint a `load_*_checkpoint` value, or a run folder, stands for."""
+"""Finds the checkpoint that a `load_*_checkpoint` value, or a run folder, stands for."""
 
 import glob
 import re
@@ -7,8 +7,9 @@ from pathlib import Path
 
 from nlpmt.console import log
 from nlpmt.errors import ConfigError
-from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, RECORD, refuse_newer, target_phase_name
+from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, RECORD, phase_for, target_phase_name
 from nlpmt.runs.folder import phase_stores
+from nlpmt.runs.reader import RunReader
 from nlpmt.training.checkpoints import Checkpoint, CheckpointStore
 
 
@@ -36,12 +37,12 @@ class CheckpointSource:
             matches = f"{len(found)} folders ({', '.join(map(str, found[:4]))})" if found else "no folder"
             raise ConfigError(f"{key} = {value} matches {matches}. Name one run folder or checkpoint folder.")
         source = cls(key, found[0].resolve())
-        refuse_newer(source.run_dir or source.path)
+        RunReader(source.run_dir or source.path).refuse_newer()
         return source
 
     @property
     def run_dir(self) -> Path | None:
-        """The run that made it, if it still lies there."""
+        """The run folder that contains it, if any."""
         return next((path for path in (self.path, *self.path.parents[:3]) if (path / RECORD).exists()), None)
 
     def checkpoint(self, head: str | None = None) -> Checkpoint:
@@ -64,11 +65,8 @@ class CheckpointSource:
 
     def _phase_for(self, head: str | None) -> CheckpointStore:
         stores = phase_stores(self.path)
-        for name in (*([target_phase_name(head)] if head else []), PRETRAIN):
-            if name in stores:
-                return stores[name]
-        if len(stores) == 1:
-            return next(iter(stores.values()))
+        if name := phase_for(head, list(stores)):
+            return stores[name]
         if not stores:
             raise ConfigError(f"{self.key}: there is no checkpoint in {self.path}.")
         choices = ", ".join(str(store.folder) for store in stores.values())

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from nlpmt import storage
 from nlpmt.errors import UserError
-from nlpmt.submit.boards import BOARDS, Board, Sheet
+from nlpmt.submit.boards import BOARDS, FileSpec, Leaderboard
 from nlpmt.submit.checks import check
-from nlpmt.submit.runs import Run
+from nlpmt.submit.files import LeaderboardFiles
 
 
 class Submission(NamedTuple):
-    board: Board
-    taken: dict[Sheet, Path]  # the run that each file came from
-    missing: list[Sheet]
+    board: Leaderboard
+    taken: dict[FileSpec, Path]  # the run that each file came from
+    missing: list[FileSpec]
 
 
 def submit(
@@ -30,38 +30,38 @@ def submit(
     """Write the archive if every check passes, and otherwise nothing. The arguments are those of the command."""
     if to.suffix.lower() != ".zip" or to.is_dir():
         raise UserError(f"--to {to} should name a file that ends in .zip.")
-    opened = {path.resolve(): Run(path) for path in (*runs, *prefer)}
+    opened = {path.resolve(): LeaderboardFiles(path) for path in (*runs, *prefer)}
     preferred = [opened[path.resolve()] for path in prefer]
     board = _board(list(opened.values()), benchmark)
     for run in opened.values():
-        if tasks := run.lacking(board.sheets):
-            raise UserError(f"The run {run.path} has no leaderboard file for {', '.join(tasks)}. {run.rewriting()}")
+        if tasks := run.lacking(board.specs):
+            raise UserError(f"The run {run.path} has no leaderboard file for {', '.join(tasks)}. {run.remedy()}")
 
     taken, contents = {}, {}
-    for sheet in board.sheets:
-        offers = {run: path for run in (*preferred, *opened.values()) if (path := run.file(sheet))}
+    for spec in board.specs:
+        offers = {run: name for run in (*preferred, *opened.values()) if (name := run.file(spec))}
         if not offers:
             continue
-        (run, path), *others = offers.items()
-        content = run.read(path)
+        (run, name), *others = offers.items()
+        content = run.read(name)
         if run not in preferred and any(other.read(file) != content for other, file in others):
             raise UserError(
-                f"Several runs have a different {sheet.name}: {', '.join(str(run.path) for run in offers)}. "
+                f"Several runs have a different {spec.name}: {', '.join(str(run.path) for run in offers)}. "
                 "Leave all but one out, or choose with --prefer RUN."
             )
-        check(sheet, path, content, f"If the file was edited or damaged, delete it. {run.rewriting()}")
-        taken[sheet], contents[sheet.name] = run.path, content
+        check(spec, run.path / name, content, f"If the file was edited or damaged, delete it. {run.remedy()}")
+        taken[spec], contents[spec.name] = run.path, content
 
-    missing = [sheet for sheet in board.sheets if sheet not in taken]
+    missing = [spec for spec in board.specs if spec not in taken]
     if missing and not partial:
-        listed = ", ".join(f"{sheet.name} ({sheet.task})" for sheet in missing)
+        listed = ", ".join(f"{spec.name} ({spec.task})" for spec in missing)
         raise UserError(f"{board.title} also needs {listed}. Add runs that score these tasks, or give --partial.")
     _write(to, _zipped(contents), force)
     return Submission(board, taken, missing)
 
 
-def _board(runs: Sequence[Run], benchmark: str | None) -> Board:
-    """Every run must have a part in some leaderboard, and without `benchmark` all in the same."""
+def _board(runs: Sequence[LeaderboardFiles], benchmark: str | None) -> Leaderboard:
+    """Every run must have scored a task of some leaderboard, and without `benchmark` all of the same one."""
     for run in runs:
         if not any(map(run.takes_part_in, BOARDS.values())):
             raise UserError(f"The run {run.path} scored no task of GLUE or SuperGLUE. Leave it out.")

@@ -1,17 +1,20 @@
-"""A sweep from start to end: plan, check, run and sum up."""
+"""Runs a sweep from start to end: plans and checks its cells, runs them and prints a summary."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from nlpmt import console, extras
 from nlpmt.console import log, table
 from nlpmt.errors import ConfigError, Interrupted, RunError
 from nlpmt.parallel import Machine
-from nlpmt.sweep.cells import Cell, Cells, blamed_on, check_effect
+from nlpmt.runs.reader import RunReader
+from nlpmt.sweep.cells import Cell, Cells, check_effect, errors_name_cell
 from nlpmt.sweep.executor import Executor
 from nlpmt.sweep.local import LocalExecutor
-from nlpmt.sweep.runs import Runs, State, SweepRun
+from nlpmt.sweep.runs import Runs, State, SweepRun, main_scores, stored_names
 from nlpmt.sweep.scheduler import Scheduler
 from nlpmt.sweep.search import Search
 from nlpmt.sweep.slurm import SlurmExecutor
@@ -37,7 +40,7 @@ def sweep(files: Sequence[str | Path], overrides: Sequence[str], dry_run: bool =
 def make_executor(spec: Spec, cell: Cell) -> Executor:
     if spec.slurm:
         return SlurmExecutor(spec.options, spec.slurm, cell.config.devices)
-    return LocalExecutor(spec.options, cell.config.devices, cell.home, Machine.detect())
+    return LocalExecutor(spec.options, cell.config.devices, cell.sweep_dir, Machine.detect())
 
 
 class Sweep:
@@ -46,9 +49,9 @@ class Sweep:
         self.spec = spec = read_spec(cells.root)
         extras.require("A sweep", *["optuna"] * bool(spec.space), "submitit")
         self.planned = self._plan()
-        self.home = self.planned[0].home
+        self.sweep_dir = self.planned[0].sweep_dir
         self.executor = make_executor(spec, self.planned[0])
-        self.runs = Runs(cells, self.home, dry_run)
+        self.runs = Runs(cells, self.sweep_dir, dry_run)
         self.searches: list[Search] = []
 
     def _plan(self) -> list[Cell]:
@@ -72,7 +75,8 @@ class Sweep:
         if len(cells) < len(found):
             log.info("Cells that would transfer from a task to itself are left out.")
         for note in cells[0].config.notes:
-            if all(note in cell.config.notes for cell in cells):
+            used_here = spec.space and note.startswith("dec_val_scale has no effect")
+            if not used_here and all(note in cell.config.notes for cell in cells):
                 log.warning("%s", note)
         return cells
 
@@ -81,15 +85,15 @@ class Sweep:
         if self.spec.space:
             self._search()
         else:
-            self._see_through(self.planned)
+            self._run_cells(self.planned)
 
     def _check(self, cells: Sequence[Cell]) -> None:
         for cell in cells:
             self.runs.check(cell)
-            with blamed_on(cell.point):
+            with errors_name_cell(cell.point):
                 self.executor.check(cell.config)
 
-    def _see_through(self, cells: Sequence[Cell]) -> list[SweepRun]:
+    def _run_cells(self, cells: Sequence[Cell]) -> list[SweepRun]:
         self._check(cells)
         runs = self.runs.add(cells)
         if not self.dry_run:
@@ -102,16 +106,15 @@ class Sweep:
         for config in (cell.config for cell in self.planned):
             if not config.do_full_eval or all(config.task_options[t].use_classifier for t in config.evaluated_tasks):
                 raise ConfigError("sweep.search needs scores. Set do_full_eval = 1, and score a task that is trained.")
-        kept = {describe({axis.path: cell.point[axis.path] for axis in spec.grid}) for cell in self.planned}
-        self.searches = [
-            Search(fixed, spec.space, spec.search) for fixed in points(spec.grid) if describe(fixed) in kept
-        ]
+        first_cells: dict[str, Cell] = {}
+        for cell in self.planned:
+            first_cells.setdefault(describe({axis.path: cell.point[axis.path] for axis in spec.grid}), cell)
+        self.searches = [self._open_search(cell) for cell in first_cells.values()]
         while asked := [(search, trial) for search in self.searches for trial in search.ask()]:
-            cells = [self._seeded(search.fixed | trial.point) for search, trial in asked]
-            runs = self._see_through([cell for group in cells for cell in group])
+            cells = [self._cells_by_seed(search.fixed | trial.point) for search, trial in asked]
+            runs = self._run_cells([cell for group in cells for cell in group])
             for (search, trial), group in zip(asked, cells, strict=True):
-                trial.runs = [self.runs.by_key[cell.key] for cell in group]
-                search.tell(trial)
+                search.tell(trial, [self.runs.by_key[cell.key].scores() for cell in group])
             if self.dry_run and any(run.state != State.FINISHED for run in runs):
                 log.info("Any later trials depend on the scores of these.")
                 break
@@ -119,7 +122,37 @@ class Sweep:
                 log.warning("Every trial of the first round failed, so the search ends.")
                 break
 
-    def _seeded(self, point: Point) -> list[Cell]:
+    def _open_search(self, cell: Cell) -> Search:
+        """The search at a cell's point of the grid, with one scale for all its trials.
+
+        The first release counted a lower-is-better metric as -m, which ranks trials as a scale of 1 does. A search
+        that it began goes on with that scale, since another would propose other trials than the stored ones.
+        """
+        fixed = {axis.path: cell.point[axis.path] for axis in self.spec.grid}
+        search = partial(Search, fixed, self.spec.space, self.spec.search)
+        scale = cell.config.pretraining.dec_val_scale
+        found, complete = self._replay(search(scale))
+        if not complete and self._replay(search(1))[0] > found:
+            log.info("The stored trials were chosen as with dec_val_scale = 1, so the search goes on with that.")
+            scale = 1
+        return search(scale)
+
+    def _replay(self, search: Search) -> tuple[set[str], bool]:
+        """The keys of the stored runs that a search proposes before its first new one, and whether it has none."""
+        names, found = stored_names(self.sweep_dir), set[str]()
+        with suppress(ConfigError):  # a cell that cannot be built was never run
+            while trials := search.ask():
+                for trial in trials:
+                    cells = self._cells_by_seed(search.fixed | trial.point)
+                    if any(cell.key not in names for cell in cells):
+                        return found, False
+                    found.update(cell.key for cell in cells)
+                    results = [RunReader(self.sweep_dir / names[cell.key]).stored_results() or {} for cell in cells]
+                    search.tell(trial, [main_scores(cells[0].config, each) for each in results])
+            return found, True
+        return found, False
+
+    def _cells_by_seed(self, point: Point) -> list[Cell]:
         return [cell for seed in points(self.spec.seeds) if (cell := self.cells.at(point | seed))]
 
     def summary(self) -> str:
@@ -134,7 +167,7 @@ class Sweep:
             table(header, rows, width=1000),
             *map(_trials, self.searches),
             *(f"{run.name}: {run.problem}\n  Log: {run.log}" for run in runs if run.problem),
-            f"Runs in {self.home}: {counts or 'none checked yet'}.",
+            f"Runs in {self.sweep_dir}: {counts or 'none checked yet'}.",
         ]
         return "\n" + "\n\n".join(parts)
 

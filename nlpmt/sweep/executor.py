@@ -1,16 +1,17 @@
-"""What the scheduler needs from a place that runs jobs, and what the local machine and Slurm share."""
+"""The base class of the local and Slurm executors, which start a run as a job."""
 
 import os
+import re
 import signal
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nlpmt import storage
+from nlpmt import process_state, storage
 from nlpmt.config import Config, DeviceOptions, dump_config
 from nlpmt.parallel import Machine, setup_on
 from nlpmt.sweep.runs import SweepRun
@@ -30,14 +31,14 @@ class Executor(ABC):
 
     @abstractmethod
     def ended(self, run: SweepRun) -> bool:
-        """Whether the job is over, which frees its place."""
+        """Whether the job is over, which frees its slot."""
 
     @abstractmethod
     def stop(self) -> None:
         """Ask every job to save a checkpoint and end."""
 
     def holds(self, run: SweepRun) -> bool:
-        """Whether a job of an earlier sweep is still at work on the run."""
+        """Whether a job of an earlier sweep is still queued or running for this run."""
         return False
 
     def check(self, config: Config) -> None:
@@ -54,10 +55,10 @@ class Executor(ABC):
         settings = run.job_dir / "settings.conf"
         storage.write_text(settings, dump_config(replace(run.config, devices=self._devices(run.config))))
         storage.remove(job_folder(run))
-        # The second limits what joblib counts, and so the replicas and threads of dp and ddp on the CPU.
+        # LOKY_MAX_CPU_COUNT limits joblib's count of cores, and so the replicas and threads of dp and ddp.
         cores = dict.fromkeys(("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), str(self.machine.cores))
         command = [sys.executable, "-P", "-u", "-m", "nlpmt", "--config", str(settings)]
-        with _inheritance():
+        with _job_environment():
             return executor.submit(Job(command, {**cores, **environment}, lifeline))
 
 
@@ -66,17 +67,14 @@ def job_folder(run: SweepRun) -> Path:
 
 
 @contextmanager
-def _inheritance() -> Iterator[None]:
+def _job_environment() -> Iterator[None]:
     """submitit's processes get our import path, but not the terminal's signals, on which they would kill a run."""
-    before = dict(os.environ)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGHUP))
-    os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    for name in before:  # of a job that the sweep itself runs in
-        if name.startswith("SLURM_") and not name.startswith("SLURM_CONF") and "SLURM_JOB_ID" in before:
-            del os.environ[name]
-    try:
+    with ExitStack() as undo:
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        undo.enter_context(process_state.environment())
+        os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        if "SLURM_JOB_ID" in os.environ:  # the sweep itself runs in a job, whose settings must not reach the others
+            for name in filter(re.compile("SLURM_(?!CONF)").match, list(os.environ)):
+                del os.environ[name]
         yield
-    finally:
-        os.environ.pop("PYTHONPATH")
-        os.environ.update(before)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
