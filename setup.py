@@ -11,7 +11,7 @@ EXTRAS = {
     "search": ["submitit>=1.5", "optuna>=4"],
     "report": ["matplotlib>=3.8", "jinja2>=3.1"],
     "benchmark": ["accelerate>=1.1", "psutil>=5.9"],
-    "test": ["pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100", "selenium>=4.20"],
+    "test": ["pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100", "selenium>=4.20", "scikit-learn>=1.4"],
     "lint": ["ruff>=0.8", "mypy>=1.13", "import-linter>=2.1"],
 }
 
@@ -38,7 +38,6 @@ setup(
         "rich>=13.7",
         "sacremoses>=0.1.1",
         "safetensors>=0.5",
-        "scikit-learn>=1.4",
         "scipy>=1.11",
         "tensorboard>=2.16",
         "threadpoolctl>=3.1",

@@ -23,7 +23,7 @@ from benchmark.common import describe_hardware, escaped
 from benchmark.modes import run_in_mode
 from nlpmt.catalogue import task_names
 from nlpmt.hashing import digest, file_digest
-from nlpmt.run_files import HASH_SHOWN, JOURNAL, predictions_file
+from nlpmt.run_files import HASH_SHOWN, METRICS, predictions_file
 from nlpmt.runs.entry import load_config
 
 # Kept apart from the tasks' own declarations, so that a plugin's scores are checked too.
@@ -98,7 +98,7 @@ def run_cells(options: argparse.Namespace, tasks: Sequence[str], lists: str, see
             cell.hashes = {
                 "weights": results["scored_with"][task].get("weights_sha256", ""),
                 "predictions": file_digest(path),
-                "scores": digest(results["tasks"][task]["val"]["metrics"], file_digest(run_dir / JOURNAL)),
+                "scores": digest(results["tasks"][task]["val"]["metrics"], file_digest(run_dir / METRICS)),
             }
             first, expected = reference.setdefault(task, (cell, lines))
             compare(cell, lines, first, expected, options.tolerance)

@@ -2,9 +2,7 @@
 
 from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged
 from nlpmt.config.schema import run_key
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Dialect, Record, read_records
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Dialect, Example, Features, Record, Tokenizer, read_records
 from nlpmt.errors import Interrupted, RunError, UserError
 from nlpmt.inference.trained import TrainedRun, load
 from nlpmt.kinds.classification import ClassificationTask
@@ -15,19 +13,12 @@ from nlpmt.kinds.multiple_choice import MultipleChoiceTask
 from nlpmt.kinds.regression import RegressionTask
 from nlpmt.kinds.span_classification import SpanClassificationTask
 from nlpmt.kinds.tagging import TaggingTask
-from nlpmt.metrics import Metric
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.model.randomness import Dropout
+from nlpmt.metrics import Metric, ReportSection
+from nlpmt.model import Backbone, Dropout, Encoded, Head
 from nlpmt.parallel import DataParallelStrategy, DistributedStrategy, Strategy, register_strategy
 from nlpmt.runs.entry import run
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration
-from nlpmt.tasks.files import Columns, DataFile
+from nlpmt.tasks import Columns, DataFile, Declaration, Task, register_kind, register_task
 from nlpmt.tasks.hf_export import ExportForm
-from nlpmt.tasks.registry import register_kind, register_task
-from nlpmt.tasks.report_section import ReportSection
 
 __all__ = [
     "Backbone",

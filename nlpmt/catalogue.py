@@ -8,11 +8,9 @@ from nlpmt import benchmarks, kinds  # noqa: F401  (importing the benchmarks reg
 from nlpmt.config import Config, TaskNames
 from nlpmt.console import table
 from nlpmt.errors import ConfigError
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration
+from nlpmt.tasks import ALIASES, GROUPS, TASKS, Declaration, Task
 from nlpmt.tasks.declared import declare
 from nlpmt.tasks.files import usual_paths
-from nlpmt.tasks.registry import ALIASES, GROUPS, TASKS
 
 for _module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}."):
     importlib.import_module(_module.name)

@@ -6,7 +6,7 @@ FORMAT = 1
 """Of run.json, results.json and each manifest. A new number needs its stored runs in tests/compatibility."""
 
 RECORD, RESULTS, PARAMS = "run.json", "results.json", "params.conf"
-JOURNAL, LOG, LOCK = "metrics.jsonl", "log.log", ".lock"
+METRICS, LOG, LOCK = "metrics.jsonl", "log.log", ".lock"
 CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD = "checkpoints", "encoder", "predictions", "tensorboard"
 MANIFEST, STATE, MODEL, OPTIMIZER = "manifest.json", "state.json", "model.safetensors", "optimizer.safetensors"
 PRETRAIN, TARGET_PREFIX = "pretrain", "target-"

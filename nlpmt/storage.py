@@ -1,5 +1,6 @@
 """Atomic writes, which a crash or a full disk cannot leave half done, and other file helpers."""
 
+import errno
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nlpmt.errors import UserError
+from nlpmt.errors import ConfigError, UserError
 
 PARTIAL = ".partial"
 
@@ -30,6 +31,17 @@ def atomic(path: Path) -> Iterator[Path]:
         _sync(path.parent)
     finally:
         remove(scratch)
+
+
+@contextmanager
+def writing_to(place: object, remedy: str) -> Iterator[None]:
+    """Raise UserError if the block finds that the place cannot be written, which the user can mend."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            raise
+        raise ConfigError(f"Cannot write to {place}: {error.strerror}. {remedy}") from error
 
 
 def write_text(path: Path, text: str) -> None:
@@ -61,7 +73,7 @@ def read_tail(path: Path, size: int = 1 << 16) -> str:
         return stream.read().decode(errors="replace")
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Escape text so that a spreadsheet will not run it as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 

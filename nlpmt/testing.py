@@ -15,18 +15,15 @@ import torch
 from nlpmt.batch import Ragged
 from nlpmt.catalogue import create_tasks, task_classes
 from nlpmt.config import EncoderOptions, TrainOptions
+from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset, write_dataset
-from nlpmt.data.example import Example
 from nlpmt.errors import ConfigError, RunError, suggest
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
-from nlpmt.model.randomness import seeded
+from nlpmt.model import Backbone, Encoder, ForwardSpec, MultiTaskModel, seeded
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
 from nlpmt.process_state import preserved
 from nlpmt.runs.entry import Files, Overrides, load_config
 from nlpmt.runs.results import stats_of
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import Task
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.evaluation import Score, evaluate
 from nlpmt.training.update import PartInputs, Updater

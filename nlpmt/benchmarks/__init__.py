@@ -1,27 +1,3 @@
 """The built-in tasks. Importing this package registers them."""
 
-from nlpmt.benchmarks import (
-    ccg,
-    commonsense,
-    diagnostics,
-    glue,
-    language,
-    multirc,
-    nli,
-    reading,
-    record,
-    superglue,
-)
-
-__all__ = [
-    "ccg",
-    "commonsense",
-    "diagnostics",
-    "glue",
-    "language",
-    "multirc",
-    "nli",
-    "reading",
-    "record",
-    "superglue",
-]
+from nlpmt.benchmarks import ccg, commonsense, diagnostics, glue, language, multirc, nli, reading, record, superglue

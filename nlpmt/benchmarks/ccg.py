@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nlpmt.benchmarks.layouts import BARE_TSV, layout
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Record, read_table
+from nlpmt.data import Example, Record, read_table
 from nlpmt.errors import DataError
 from nlpmt.kinds.tagging import TaggingTask
-from nlpmt.tasks.files import DataFile, gold
-from nlpmt.tasks.registry import register_task
+from nlpmt.tasks import DataFile, gold, register_task
 
 
 def _sentence(record: Record) -> Iterator[Example]:

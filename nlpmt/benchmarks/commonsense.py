@@ -4,12 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nlpmt.benchmarks.layouts import CSV, jiant2, layout, own_id
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Record
+from nlpmt.data import Example, Record
 from nlpmt.kinds.multiple_choice import MultipleChoiceTask, Options
-from nlpmt.tasks.files import FileSet, gold
-from nlpmt.tasks.labels import label_ids, spelling
-from nlpmt.tasks.registry import ALIASES, register_task
+from nlpmt.tasks import ALIASES, FileSet, gold, label_ids, register_task, spelling
 
 
 def _position(record: Record, column: str, keys: Sequence[str]) -> int | None:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
-from nlpmt.benchmarks.glue_files import GlueFiles, Line, register_variant
 from nlpmt.benchmarks.layouts import (
     PAIR_NAMES,
     THREE_WAY,
@@ -19,15 +18,13 @@ from nlpmt.benchmarks.layouts import (
     own_id,
     without_placeholders,
 )
-from nlpmt.benchmarks.superglue_files import SuperGlueFiles
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Record
+from nlpmt.benchmarks.prediction_files import GlueFiles, Line, SuperGlueFiles, register_variant
+from nlpmt.data import Example, Record
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import category_correlations
 from nlpmt.metrics.groups import PAIR_AGREEMENT
-from nlpmt.tasks.files import Columns, FileSet, Parse
-from nlpmt.tasks.registry import register_task
+from nlpmt.tasks import Columns, FileSet, Parse, register_task
 
 CATEGORIES = ("lex_sem", "pr_ar_str", "logic", "knowledge")
 

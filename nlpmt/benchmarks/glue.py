@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from nlpmt.benchmarks.glue_files import GlueFiles, register_variant
 from nlpmt.benchmarks.layouts import (
     BARE_TSV,
     BINARY,
@@ -13,11 +12,11 @@ from nlpmt.benchmarks.layouts import (
     TWO_WAY,
     jiant2,
 )
-from nlpmt.data.readers import Dialect
+from nlpmt.benchmarks.prediction_files import GlueFiles, register_variant
+from nlpmt.data import Dialect
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.kinds.regression import RegressionTask
-from nlpmt.tasks.files import Columns, DataFile, FileSet
-from nlpmt.tasks.registry import GROUPS, register_task
+from nlpmt.tasks import GROUPS, Columns, DataFile, FileSet, register_task
 
 _TEXT = Columns("text", label="label")
 _TEXTS = Columns("text_a", "text_b", "label")

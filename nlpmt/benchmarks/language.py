@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 
 from nlpmt.benchmarks.layouts import layout
-from nlpmt.data.example import Example
-from nlpmt.data.readers import read_text
+from nlpmt.data import Example, read_text
 from nlpmt.kinds.masked_lm import MaskedLMTask
-from nlpmt.tasks.files import Columns
-from nlpmt.tasks.registry import register_task
+from nlpmt.tasks import Columns, register_task
 
 _CHARACTERS_PER_TOKEN = 4  # a little under the usual rate for English, so that most chunks are one sequence
 _USUAL_LIMIT = 512

@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Column, Dialect, Record, read_records
-from nlpmt.tasks.files import Columns, DataFile, FileSet, Parse, Reader, identifier
-from nlpmt.tasks.labels import spelling
+from nlpmt.data import Column, Dialect, Example, Record, read_records
+from nlpmt.tasks import Columns, DataFile, FileSet, Parse, Reader, identifier, spelling
 
 TSV = Dialect(header=True, separator="\t", quoting=False)
 BARE_TSV = replace(TSV, header=False)

@@ -5,18 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
-from nlpmt.benchmarks.glue_files import Line
 from nlpmt.benchmarks.layouts import BINARY, TRUTH, Relabelled, both_jiants, check_version
-from nlpmt.benchmarks.superglue_files import SuperGlueFiles, numeric_id
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Record
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.benchmarks.prediction_files import Line, SuperGlueFiles, numeric_id
+from nlpmt.data import Example, Features, Record, Tokenizer
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.kinds.multiple_choice import Options, encode_options
 from nlpmt.metrics import Metric
 from nlpmt.metrics.groups import QUESTION_METRICS
-from nlpmt.tasks.files import gold, identifier
-from nlpmt.tasks.registry import register_task
+from nlpmt.tasks import gold, identifier, register_task
 from nlpmt.tasks.texts import with_labels
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
-from nlpmt.benchmarks.glue_files import GlueFiles, Line, register_variant
 from nlpmt.benchmarks.layouts import (
     BARE_TSV,
     NLI_NAMES,
@@ -17,15 +16,13 @@ from nlpmt.benchmarks.layouts import (
     own_id,
     without_placeholders,
 )
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Record
+from nlpmt.benchmarks.prediction_files import GlueFiles, Line, register_variant
+from nlpmt.data import Example, Record
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.metrics import Metric, Tally
 from nlpmt.metrics.classes import class_metrics, correct
 from nlpmt.metrics.sufficient_stats import Statistics, mean
-from nlpmt.tasks.files import Columns, DataFile, FileSet, Parse
-from nlpmt.tasks.labels import spelling
-from nlpmt.tasks.registry import register_task
+from nlpmt.tasks import Columns, DataFile, FileSet, Parse, register_task, spelling
 
 HALVES = {"matched": "m", "mismatched": "mm"}
 GENRES = ("fiction", "slate", "government", "telephone", "travel")

@@ -7,15 +7,13 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nlpmt.benchmarks.glue_files import Line, tsv
 from nlpmt.benchmarks.layouts import layout
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Dialect, Record, read_table
+from nlpmt.benchmarks.prediction_files import Line, tsv
+from nlpmt.data import Dialect, Example, Record, read_table
 from nlpmt.errors import BadRow, DataError
 from nlpmt.kinds.extractive_qa import ExtractiveQATask
-from nlpmt.storage import inert
-from nlpmt.tasks.files import DataFile, FileSet
-from nlpmt.tasks.registry import register_task
+from nlpmt.storage import escape_formula
+from nlpmt.tasks import DataFile, FileSet, register_task
 
 _BARE_TSV = Dialect(header=False, separator="\t", quoting=False, extra_fields=True)
 _ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "``": '"', "''": '"'}
@@ -129,5 +127,7 @@ class Qasrl(SentenceQuestions):
     ]
 
     def benchmark_files(self, lines: Sequence[Line], split: str, strict: bool) -> Mapping[str, str]:
-        rows = [(row, *(line["span"] or ("", "")), inert(line["prediction"])) for row, line in enumerate(lines)]
+        rows = [
+            (row, *(line["span"] or ("", "")), escape_formula(line["prediction"])) for row, line in enumerate(lines)
+        ]
         return {f"{self.name}_{split}.tsv": tsv(("", "preds_span_start", "preds_span_end", "preds_span_str"), rows)}

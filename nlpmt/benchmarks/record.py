@@ -6,23 +6,16 @@ from typing import Any
 from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
-from nlpmt.benchmarks.glue_files import Line
 from nlpmt.benchmarks.layouts import BINARY, both_jiants
-from nlpmt.benchmarks.superglue_files import SuperGlueFiles
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Record
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.benchmarks.prediction_files import Line, SuperGlueFiles
+from nlpmt.data import Example, Features, Record, Tokenizer
 from nlpmt.kinds.multiple_choice import Options, encode_options
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledTask
 from nlpmt.kinds.shared.sections import Answers
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SequenceScorer
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.tasks.files import identifier
-from nlpmt.tasks.registry import register_task
+from nlpmt.model import Backbone, Encoded, Head, SequenceScorer
+from nlpmt.tasks import identifier, register_task
 from nlpmt.tasks.texts import answers_of, check_texts, with_labels
 
 GAP = "@placeholder"

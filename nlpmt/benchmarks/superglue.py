@@ -15,15 +15,13 @@ from nlpmt.benchmarks.layouts import (
     check_version,
     own_id,
 )
-from nlpmt.benchmarks.superglue_files import SuperGlueFiles
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Record
+from nlpmt.benchmarks.prediction_files import SuperGlueFiles
+from nlpmt.data import Example, Record
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.kinds.multiple_choice import MultipleChoiceTask
 from nlpmt.kinds.span_classification import SpanClassificationTask
 from nlpmt.metrics import Metric
-from nlpmt.tasks.files import gold
-from nlpmt.tasks.registry import ALIASES, GROUPS, register_task
+from nlpmt.tasks import ALIASES, GROUPS, gold, register_task
 
 _CLASS_METRICS = ("accuracy", "f1", "precision", "recall")
 

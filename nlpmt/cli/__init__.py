@@ -4,15 +4,24 @@ Commands import what they need when they run, so that `--help` and a config's sy
 """
 
 import errno
-import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from nlpmt import interrupts
-from nlpmt.cli import experiment
-from nlpmt.cli.commands import COMMANDS
+from nlpmt.cli import benchmarks, experiment, report, trained
 from nlpmt.errors import Interrupted, RunError, UserError, suggest
+
+COMMANDS = {
+    "download": benchmarks.download_command,
+    "evaluate": trained.evaluate_command,
+    "export": trained.export_command,
+    "predict": trained.predict_command,
+    "report": report.report_command,
+    "submit": benchmarks.submit_command,
+    "sweep": experiment.sweep_command,
+    "tasks": experiment.tasks_command,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,16 +30,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with interrupts.handled_by(interrupts.stop_at_once):
             if not arguments or arguments[0].startswith("-"):
-                experiment.main(arguments)
+                experiment.run_command(arguments, COMMANDS)
             elif arguments[0] in COMMANDS:
-                importlib.import_module(f"nlpmt.cli.commands.{arguments[0]}").main(arguments[1:])
+                COMMANDS[arguments[0]](arguments[1:])
             else:
-                hint = (
-                    f"Write --config {arguments[0]}."
-                    if Path(arguments[0]).is_file()
-                    else suggest(arguments[0], COMMANDS)
-                )
-                raise UserError(f"There is no command {arguments[0]!r}. {hint}")
+                name = arguments[0]
+                hint = f"Write --config {name}." if Path(name).is_file() else suggest(name, COMMANDS)
+                raise UserError(f"There is no command {name!r}. {hint}")
     except UserError as error:
         return _failed(f"Error: {error}", 2)
     except Interrupted as stop:

@@ -1,24 +1,24 @@
-"""The command without a name, which runs an experiment."""
+"""The commands that read a config: the one without a name, which runs an experiment; `sweep`; and `tasks`."""
 
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from nlpmt import console
-from nlpmt.cli.commands import COMMANDS
 from nlpmt.cli.options import config_parser, parse_with_config
 from nlpmt.config import read_layers
 from nlpmt.run_files import TENSORBOARD
+from nlpmt.sweep.spec import read_spec
 from nlpmt.version import __version__
 
 
-def main(arguments: Sequence[str]) -> None:
+def run_command(arguments: Sequence[str], commands: Iterable[str]) -> None:
     parser = config_parser(
         "",
         "Train one encoder on many tasks, transfer it and score it. Repeating a command resumes its run.",
-        f"Other commands, each with its own --help: {', '.join(COMMANDS)}.",
+        f"Other commands, each with its own --help: {', '.join(commands)}.",
     )
     parser.add_argument("--dry-run", action="store_true", help="check the config and the data, and train nothing")
     parser.add_argument("--tensorboard", "-t", action="store_true", help="serve TensorBoard while running")
@@ -55,3 +55,30 @@ def _tensorboard(events: Path, port: int) -> Iterator[None]:
     finally:
         server.kill()
         server.wait()
+
+
+def sweep_command(arguments: Sequence[str]) -> None:
+    parser = config_parser(
+        "sweep",
+        "Run every cell of a config's sweep block. Repeating the command skips finished runs and resumes the others.",
+        "For example: sweep { grid { lr = [1e-5, 3e-5] }, seeds = [1, 2, 3] }",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="check the cells, list their state, and train nothing")
+    options = parse_with_config(parser, arguments)
+    read_spec(read_layers(options.config, options.overrides).root)
+
+    from nlpmt.sweep.driver import sweep
+
+    sweep(options.config, options.overrides, options.dry_run)
+
+
+def tasks_command(arguments: Sequence[str]) -> None:
+    parser = config_parser("tasks", "List the tasks; with a config, its plugins' and its own too.")
+    options = parser.parse_args(arguments)
+    layers = read_layers(options.config, options.overrides)
+
+    from nlpmt.catalogue import describe_tasks
+    from nlpmt.registry import load_plugins
+
+    load_plugins(layers.plugins)
+    print(describe_tasks(layers.declarations))

@@ -25,28 +25,3 @@ from nlpmt.config.schema import (
     TaskOptions,
     TrainOptions,
 )
-
-__all__ = [
-    "Column",
-    "Config",
-    "DeclarationKeys",
-    "DeviceOptions",
-    "EncoderOptions",
-    "HeadOptions",
-    "InputOptions",
-    "Layers",
-    "LoraOptions",
-    "Optimizer",
-    "Split",
-    "TaskNames",
-    "TaskOptions",
-    "TrainOptions",
-    "build_config",
-    "chosen_settings",
-    "defining_settings",
-    "dump_config",
-    "loss_scales",
-    "read_layers",
-    "stored_value",
-    "task_weights",
-]

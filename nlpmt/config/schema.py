@@ -195,7 +195,7 @@ class TrainOptions:
     dec_val_scale: float = run_key(
         250.0, "In averages over tasks, a lower-is-better metric m counts as 1 - m / this.", above=0
     )
-    select: Literal["best", "last"] = run_key("best", "The checkpoint that a phase hands on and reports.")
+    select: Literal["best", "last"] = run_key("best", "The checkpoint that a phase passes on and reports.")
     validate_at_start: bool = run_key(False, "Validates once before the first step.")
     keep_all_checkpoints: bool = resumable_key(False, "Keeps every validation's checkpoint.")
 

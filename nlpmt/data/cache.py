@@ -11,7 +11,6 @@ from filelock import FileLock
 from nlpmt import storage
 from nlpmt.console import log
 from nlpmt.data.dataset import Dataset, Summary
-from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest, file_checksum
 
 
@@ -43,10 +42,8 @@ class Cache:
             return Dataset(path, Summary(**known["summary"]))
 
     def _lock(self, key: str) -> FileLock:
-        try:
+        with storage.writing_to(self.folder, "Set cache_dir or project_dir."):
             self.folder.mkdir(parents=True, exist_ok=True)
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise ConfigError(f"Cannot make {self.folder}: {error.strerror}. Set cache_dir or project_dir.") from error
         return FileLock(self.folder / f"{key}.lock")
 
     def _read(self, key: str) -> Any:

@@ -10,16 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from nlpmt.batch import Batch, model_inputs
+from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.data.dataset import Dataset, write_dataset
-from nlpmt.data.example import Example, Features
-from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.inference.stored import StoredRun
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.encoder import Encoder
+from nlpmt.model import Backbone, Encoder, ForwardSpec
 from nlpmt.model.layout import Layout
-from nlpmt.model.multitask import ForwardSpec
 from nlpmt.model.randomness import DropoutKeys, seeded, using_keys
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import Task
 from nlpmt.tasks.hf_export import ExportForm, NotExportable, probe_texts
 
 TOLERANCE = 1e-4  # of an output, or of 1 if that is more

@@ -14,7 +14,7 @@ from nlpmt.errors import UserError
 from nlpmt.inference.conversion import encoder_form, largest_gap, stock_model
 from nlpmt.inference.stored import StoredRun
 from nlpmt.model.backbone import quiet_transformers
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import Task
 from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.version import __version__
 
@@ -86,26 +86,23 @@ def _write(run: StoredRun, task: Task, head: nn.Module | None, form: ExportForm,
     tokenizer = copy.deepcopy(run.backbone.tokenizer)
     tokenizer.model_max_length = form.max_length
     tokenizer.padding_side = tokenizer.truncation_side = "right"
-    try:
-        with quiet_transformers(), storage.atomic(to) as scratch:
-            scratch.mkdir()
-            stock_model(run.backbone, encoder, head, form).save_pretrained(scratch)
-            tokenizer.save_pretrained(scratch)
-            record = {
-                "format": FORMAT,
-                "nlpmt": __version__,
-                "task": task.name if head else None,
-                "auto_class": form.auto_class,
-                "pipeline": form.pipeline if form.pipeline in get_supported_tasks() else None,
-                "largest_gap": largest_gap(run, task, form, scratch),
-                "notes": list(form.notes),
-                "files": sorted([RECORD, *(path.name for path in scratch.iterdir())]),
-            }
-            storage.write_json(scratch / RECORD, record)
-            _check_place(to)
-            storage.remove(to)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise UserError(f"Cannot write --to {to}: {error.strerror}. Name another folder.") from error
+    with storage.writing_to(f"--to {to}", "Name another folder."), quiet_transformers(), storage.atomic(to) as scratch:
+        scratch.mkdir()
+        stock_model(run.backbone, encoder, head, form).save_pretrained(scratch)
+        tokenizer.save_pretrained(scratch)
+        record = {
+            "format": FORMAT,
+            "nlpmt": __version__,
+            "task": task.name if head else None,
+            "auto_class": form.auto_class,
+            "pipeline": form.pipeline if form.pipeline in get_supported_tasks() else None,
+            "largest_gap": largest_gap(run, task, form, scratch),
+            "notes": list(form.notes),
+            "files": sorted([RECORD, *(path.name for path in scratch.iterdir())]),
+        }
+        storage.write_json(scratch / RECORD, record)
+        _check_place(to)
+        storage.remove(to)
     return record
 
 

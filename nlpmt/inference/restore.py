@@ -12,11 +12,7 @@ from torch import Tensor, nn
 
 from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError, UserError
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.encoder import Encoder
-from nlpmt.model.head import Head
-from nlpmt.model.multitask import MultiTaskModel
-from nlpmt.model.randomness import seeded
+from nlpmt.model import Backbone, Encoder, Head, MultiTaskModel, seeded
 from nlpmt.run_files import MODEL
 from nlpmt.training.checkpoints import Checkpoint
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset
-from nlpmt.data.example import Example
 from nlpmt.errors import DataError
 from nlpmt.inference.stored import StoredRun
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import Task
 from nlpmt.tasks.inputs.fields import Fields
 from nlpmt.tasks.preparation import tokenise
 from nlpmt.training import evaluation

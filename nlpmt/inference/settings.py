@@ -10,6 +10,7 @@ from nlpmt.errors import ConfigError, UserError
 from nlpmt.registry import load_plugins
 from nlpmt.run_files import PARAMS
 from nlpmt.runs.folder import shown
+from nlpmt.tasks.declaration import column_keys
 
 # Use this machine's devices, and skip the checks that only concern training.
 _FOR_INFERENCE = (
@@ -19,7 +20,7 @@ _FOR_INFERENCE = (
 # The settings that define a run, but that its weights do not depend on for prediction.
 _MAY_CHANGE = frozenset(
     {"max_length", "max_seq_len", "skip_bad_rows", "val_metric", "metrics", "shards"}
-    | {"text", "text_b", "label", "id", "choices", "spans", "header", "separator", "quoting", "encoding", "decimal"}
+    | {"header", "separator", "quoting", "encoding", "decimal"}
     | {"pretrain_examples_per_update", "target_train_examples_per_update"}
 )
 
@@ -37,8 +38,10 @@ def read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) 
         )
     load_plugins(layers.plugins)
     config = build_config(layers, task_names(layers.declarations))
+    columns = {f"{task}.{key}" for task, own in config.declarations.items() for key in column_keys(own)}
     for key, value in defining_settings(config).items():
-        if (before := stored_value(record["settings"], key)) != value and key.rpartition(".")[2] not in _MAY_CHANGE:
+        may_change = key in columns or key.rpartition(".")[2] in _MAY_CHANGE
+        if (before := stored_value(record["settings"], key)) != value and not may_change:
             raise ConfigError(
                 f"{folder} was trained with {key} = {shown(before)}, so it cannot be used with {shown(value)}. "
                 "Leave that setting as it was."

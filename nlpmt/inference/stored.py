@@ -7,11 +7,11 @@ from pathlib import Path
 
 from nlpmt.catalogue import create_tasks
 from nlpmt.console import log
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Tokenizer
 from nlpmt.errors import ConfigError, UserError, suggest
 from nlpmt.inference.restore import Restorer, StoredBackbone
 from nlpmt.inference.settings import read_config
-from nlpmt.model.multitask import MultiTaskModel
+from nlpmt.model import MultiTaskModel
 from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
 from nlpmt.process_state import preserved
 from nlpmt.registry import plugin_code
@@ -19,9 +19,8 @@ from nlpmt.run_files import ENCODER, PRETRAIN, RECORD
 from nlpmt.runs.checkpoint_metadata import check_head
 from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import ALIASES, Task
 from nlpmt.tasks.preparation import adopt
-from nlpmt.tasks.registry import ALIASES
 from nlpmt.training.checkpoints import Checkpoint
 
 

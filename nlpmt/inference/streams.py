@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from nlpmt import storage
-from nlpmt.data.example import Example
+from nlpmt.data import Example
 from nlpmt.errors import DataError, UserError
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import Task
 from nlpmt.tasks.inputs.layouts import InputFile, from_files
 from nlpmt.tasks.inputs.sniffing import sniff_format
 

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from nlpmt.data.example import Example
+from nlpmt.data import Example
 from nlpmt.inference import scoring
 from nlpmt.inference.stored import StoredRun
 from nlpmt.inference.streams import examples_in
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import Task
 from nlpmt.tasks.inputs.objects import from_objects
 
 

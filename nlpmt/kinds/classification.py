@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from torch import nn
 
 from nlpmt.batch import Batch, HeadOutput
-from nlpmt.data.example import Example, Features
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
 from nlpmt.kinds.shared.sequence_export import sequence_form
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SequenceHead, SequenceScorer
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
+from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.tasks import register_kind
 from nlpmt.tasks.hf_export import ExportForm, require_head
-from nlpmt.tasks.registry import register_kind
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 

@@ -12,23 +12,15 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.config.schema import run_key
 from nlpmt.console import log
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Column, Record
-from nlpmt.data.tokenizer import Tokenizer, Tokens
+from nlpmt.data import Column, Example, Features, Record, Tokenizer, Tokens
 from nlpmt.errors import ConfigError
 from nlpmt.kinds.shared import passages, sections
 from nlpmt.kinds.shared.passages import Span, Window
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import token_scorer
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration, as_tuple, is_list, list_or_text
-from nlpmt.tasks.files import gold
+from nlpmt.model import Backbone, Encoded, Head, token_scorer
+from nlpmt.tasks import Declaration, Task, as_tuple, gold, is_list, list_or_text, register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, probe_pairs, require_head
-from nlpmt.tasks.registry import register_kind
 from nlpmt.tasks.texts import answers_of, check_texts
 
 _NO_ANSWER = (0, 0)  # a window's first token, which is never one of the passage

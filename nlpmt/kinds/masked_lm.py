@@ -11,19 +11,13 @@ from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged
 from nlpmt.console import log
-from nlpmt.data.example import Example, Features
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.errors import ConfigError
 from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import LANGUAGE_MODEL_METRICS, perplexity
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.model.randomness import DropoutKeys
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration
+from nlpmt.model import Backbone, DropoutKeys, Encoded, Head
+from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm, probe_texts, require_head
-from nlpmt.tasks.registry import register_kind
 from nlpmt.tasks.texts import check_texts, longest_text
 
 # The layers above the encoder, where a model does not declare them in the order in which they run.

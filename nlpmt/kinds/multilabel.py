@@ -2,35 +2,29 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Column, Record
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Column, Example, Features, Record, Tokenizer
 from nlpmt.errors import BadRow, ConfigError
 from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.labelled import LabelledDeclaration, LabelledTask
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.sets import set_metrics
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SequenceHead, SequenceScorer
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.tasks.declaration import Declaration, as_tuple, is_list
-from nlpmt.tasks.files import gold
+from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
 from nlpmt.tasks.hf_export import (
     ExportForm,
     require_head,
 )
 from nlpmt.tasks.labels import distinct_labels, spelling
-from nlpmt.tasks.registry import register_kind
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 _DELIMITER = re.compile(r"[,;|]")
@@ -130,22 +124,17 @@ class MultilabelTask(LabelledTask):
         example.label = sorted(set(names), key=self.labels.index) if self.labels else distinct_labels(Counter(names))
 
     def survey(self, examples: Iterable[Example]) -> dict[str, Any]:
-        count = 0
-
-        def counted() -> Iterator[Example]:
-            nonlocal count
-            for example in examples:
-                count += 1
-                yield example
-
-        return super().survey(counted()) | {"example_count": count}
+        read = count()  # advanced once for each example, as the survey streams through them
+        return super().survey(example for example, _ in zip(examples, read, strict=False)) | {
+            "example_count": next(read)
+        }
 
     def class_weights(self) -> list[float] | None:
         """The weight of each label's positive examples. `balanced` gives them as much in all as the negative ones."""
         if self.options.head.class_weights != "balanced":
             return super().class_weights()
         total = self.example_count
-        return [(total - count) / count if 0 < count < total else 1.0 for count in self.label_counts] or None
+        return [(total - own) / own if 0 < own < total else 1.0 for own in self.label_counts] or None
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
         def flags(example: Example) -> list[int]:

@@ -11,22 +11,13 @@ from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.config.schema import run_key
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Column, Record
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Column, Example, Features, Record, Tokenizer
 from nlpmt.kinds.shared import sections
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import ACCURACY
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SEQUENCE_KEYS, SequenceHead, SequenceScorer
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration, as_tuple
-from nlpmt.tasks.files import gold
+from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.tasks import Declaration, Task, as_tuple, gold, label_ids, register_kind, spelling
 from nlpmt.tasks.hf_export import ExportForm, pooling_config, probe_pairs, require_head
-from nlpmt.tasks.labels import label_ids, spelling
-from nlpmt.tasks.registry import register_kind
 from nlpmt.tasks.texts import check_texts, with_labels
 
 

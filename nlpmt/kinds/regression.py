@@ -7,20 +7,14 @@ from typing import Any
 from torch import nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
-from nlpmt.data.example import Example, Features
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import REGRESSION_METRICS
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SEQUENCE_KEYS, SequenceHead, SequenceScorer
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration
+from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm, require_head
-from nlpmt.tasks.registry import register_kind
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 _REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little

@@ -13,18 +13,11 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, Ragged
 from nlpmt.config import HeadOptions
 from nlpmt.config.schema import run_key
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Column, Record
-from nlpmt.data.tokenizer import Tokenizer, Tokens
+from nlpmt.data import Column, Example, Features, Record, Tokenizer, Tokens
 from nlpmt.errors import ConfigError
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import jiant_layers
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.model.randomness import Dropout
-from nlpmt.tasks.declaration import Declaration, as_tuple, is_list
-from nlpmt.tasks.registry import register_kind
+from nlpmt.model import Backbone, Dropout, Encoded, Head, jiant_layers
+from nlpmt.tasks import Declaration, as_tuple, is_list, register_kind
 from nlpmt.tasks.texts import check_texts, texts_of, with_labels
 
 _OPERATORS = {"*": operator.mul, "+": operator.add, "-": operator.sub, "/": operator.truediv}

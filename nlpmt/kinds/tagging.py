@@ -9,21 +9,15 @@ from typing import Any
 from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
-from nlpmt.data.example import Example, Features
-from nlpmt.data.readers import Dialect, Record, read_tagged
-from nlpmt.data.tokenizer import Tokenizer, Tokens
+from nlpmt.data import Dialect, Example, Features, Record, Tokenizer, Tokens, read_tagged
 from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, LabelledTask
 from nlpmt.metrics import Metric
 from nlpmt.metrics.tags import are_bio, tag_columns, tag_metrics
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import token_scorer
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
-from nlpmt.tasks.declaration import list_or_text
+from nlpmt.model import Backbone, Encoded, Head, token_scorer
+from nlpmt.tasks import list_or_text, register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, longest_input, probe_texts, require_head
 from nlpmt.tasks.labels import counts_by_label, distinct_labels
-from nlpmt.tasks.registry import register_kind
 from nlpmt.tasks.texts import longest_text, with_labels
 
 

@@ -1,5 +1,4 @@
-"""Scores, each computed once over everything that a task has tallied."""
+"""Scores, each computed once over all that a task has tallied, and what a report shows beside them."""
 
 from nlpmt.metrics.base import Metric, Tally
-
-__all__ = ["Metric", "Tally"]
+from nlpmt.metrics.report_section import Line, ReportSection

@@ -6,8 +6,7 @@ from torch import Tensor, nn
 
 from nlpmt.config import HeadOptions
 from nlpmt.model.backbone import Backbone
-from nlpmt.model.encoded import Encoded
-from nlpmt.model.head import Head
+from nlpmt.model.head import Encoded, Head
 from nlpmt.promises import expire
 
 SEQUENCE_KEYS = ("dropout", "classifier", "pool_type", "d_proj")

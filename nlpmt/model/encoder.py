@@ -17,7 +17,7 @@ from nlpmt.kernels import onednn_linear
 from nlpmt.model import attention, last_layer, lora
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import Dropout, DropoutKeys, current_keys, generator_state, key_dropout, seeded, using_keys
+from nlpmt.model.randomness import Dropout, DropoutKeys, current_keys, key_dropout, rng_state, seeded, using_keys
 
 PROBE_TOLERANCE = 1e-3  # in standard deviations of the output; attention across sequences gives hundreds of times more
 
@@ -50,12 +50,14 @@ class Encoder(nn.Module):
         self.eval()
         probe = _probe_batch(backbone, longest)
         self._choose_layout(probe, backbone.name)
-        self.shortens = self._enable_cls_only(layers, probe)
-        self.draws_unkeyed = self._uses_global_rng(probe)
+        self.has_cls_only_path = self._enable_cls_only(layers, probe)
+        self.uses_global_rng = self._uses_global_rng(probe)
         for name, weight in self.named_parameters():
             weight.requires_grad_(not backbone.frozen and self.stores(name))
         if self.options.compile:
-            _compile(layers[:-1] if self.shortens else layers)  # the CLS-only layer depends on each batch's lengths
+            _compile(
+                layers[:-1] if self.has_cls_only_path else layers
+            )  # the CLS-only layer depends on each batch's lengths
         if self.options.gradient_checkpointing:
             _wrap_forward(layers, _checkpointed)
 
@@ -143,9 +145,9 @@ class Encoder(nn.Module):
     def _uses_global_rng(self, probe: Batch) -> bool:
         """Whether a training forward pass uses torch's global RNG, which is not keyed by example."""
         with seeded(0):
-            before = generator_state(torch.device("cpu"))
+            before = rng_state(torch.device("cpu"))
             self.train()._probe(probe, self.packed)
-            return generator_state(torch.device("cpu")) != before
+            return rng_state(torch.device("cpu")) != before
 
 
 def check_adapters(backbone: Backbone) -> None:

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, Ragged, size
 from nlpmt.errors import RunError, UserError
 from nlpmt.hashing import stable_key
-from nlpmt.model.encoded import Encoded
 from nlpmt.model.encoder import Encoder
-from nlpmt.model.head import Head
+from nlpmt.model.head import Encoded, Head
 from nlpmt.model.layout import Layout
 from nlpmt.model.randomness import DropoutKeys, key_dropout, seeded, using_keys
 
@@ -72,7 +71,7 @@ class MultiTaskModel(nn.Module):
         branch, device = self.branch(spec.head), batch["input_ids"].values.device
         if size(batch) == 0:
             return self._with_gradient(HeadOutput(0.0, 0.0, {}), spec, device)
-        cls_only = self.encoder.shortens and branch.head.reads_only_first_tokens()
+        cls_only = self.encoder.has_cls_only_path and branch.head.reads_only_first_tokens()
         layout = Layout(batch["sequence_lengths"], device, self.encoder.packed, cls_only)
         dropout_keys = DropoutKeys(spec.key, batch["position"], layout, keyed=self.encoder.options.split_invariant)
         # Entered here, inside the replica, since DataParallel does not pass the dtype on to its threads.

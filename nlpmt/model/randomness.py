@@ -180,7 +180,7 @@ def seed_generators(key: int, device: torch.device) -> None:
             generator.manual_seed(stable_key(key, index))
 
 
-def generator_state(device: torch.device) -> bytes:
+def rng_state(device: torch.device) -> bytes:
     """The state of torch's global RNGs. Comparing two shows whether anything used them in between."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
     return b"".join(state.numpy().tobytes() for state in states)

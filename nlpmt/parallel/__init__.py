@@ -4,15 +4,3 @@ from nlpmt.parallel.data_parallel import DataParallelStrategy
 from nlpmt.parallel.devices import Machine, Setup, choose_setup
 from nlpmt.parallel.distributed import DistributedStrategy
 from nlpmt.parallel.strategy import STRATEGIES, Strategy, register_strategy, setup_on
-
-__all__ = [
-    "STRATEGIES",
-    "DataParallelStrategy",
-    "DistributedStrategy",
-    "Machine",
-    "Setup",
-    "Strategy",
-    "choose_setup",
-    "register_strategy",
-    "setup_on",
-]

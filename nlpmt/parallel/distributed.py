@@ -19,7 +19,7 @@ from nlpmt.parallel.threads import torch_threads
 T = TypeVar("T")
 
 
-class LostContact(RunError):
+class CollectiveError(RunError):
     """Another worker did not join a collective. Its own failure, if it reports one, is the cause."""
 
 
@@ -127,8 +127,10 @@ class DistributedStrategy(Strategy):
             if not isinstance(error, dist.DistError) and not any(sign in text for sign in ("gloo", "pair closure")):
                 raise
             if "timed out" in text or "timeout" in text:
-                raise LostContact(
+                raise CollectiveError(
                     f"Worker {self.setup.rank} waited {self.setup.timeout:g} s for the others: one of them hangs. "
                     "If it was only slow, raise ddp_timeout."
                 ) from error
-            raise LostContact(f"Worker {self.setup.rank} lost contact with the others: {str(error)[:300]}") from error
+            raise CollectiveError(
+                f"Worker {self.setup.rank} lost contact with the others: {str(error)[:300]}"
+            ) from error

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 from nlpmt import interrupts, process_state, storage
 from nlpmt.errors import ConfigError, Interrupted, RunError, UserError
 from nlpmt.parallel.devices import Setup
-from nlpmt.parallel.distributed import LostContact
+from nlpmt.parallel.distributed import CollectiveError
 
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.05
@@ -137,7 +137,7 @@ def serve(function: Callable[..., Any]) -> NoReturn:
         report = {"outcome": "interrupted", "signal": stop.signum}
     except UserError as error:
         report = {"outcome": "user", "message": str(error)}
-    except LostContact as error:
+    except CollectiveError as error:
         report = {"outcome": "lost", "message": str(error)}
     except RunError as error:
         report = {"outcome": "fault", "message": f"Worker {rank}: {error}"}

@@ -9,15 +9,34 @@ from typing import Any
 import numpy as np
 
 from nlpmt.kinds.shared.first_release import READERS
+from nlpmt.metrics import Line, ReportSection
 from nlpmt.metrics.sufficient_stats import Statistics
 from nlpmt.report import bootstrap, mistakes
 from nlpmt.report.groups import Group
-from nlpmt.report.predictions import MALFORMED, Line, Unusable, read_predictions
 from nlpmt.report.trials import ScoredTrial
 from nlpmt.run_files import predictions_file
 from nlpmt.runs import example_stats
 from nlpmt.runs.example_stats import ExampleStats
-from nlpmt.tasks.report_section import ReportSection
+from nlpmt.runs.reader import UnreadableFile
+
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
+"""What lines raise that do not have the shape of their kind."""
+
+
+class Unusable(Exception):
+    """The predictions give no interval. The message says why."""
+
+
+def read_predictions(trial: ScoredTrial) -> Sequence[Line]:
+    name = predictions_file(trial.task, trial.split)
+    try:
+        lines = trial.run.folder.predictions(trial.task, trial.split)
+    except UnreadableFile as error:
+        raise Unusable(error.brief) from None
+    if len(lines) != trial.examples or not lines:
+        raise Unusable(f"{name} has {len(lines):,} lines for {trial.examples:,} examples")
+    return lines
+
 
 _DEFINE_AN_EXAMPLE = ("idx", "label", "text", "text_b", "choices", "group")
 
@@ -67,9 +86,8 @@ def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) ->
                 raise Unusable(f"its examples are not those of {group.trials[0].run.name}")
             seeds.append(stats := stats_of(trial, metric, lines))
             if found := stats.statistics.get(metric):
-                if not math.isclose(
-                    value := found.value(), stored := trial.metrics[metric], rel_tol=1e-6, abs_tol=1e-7
-                ):
+                value, stored = found.value(), trial.metrics[metric]
+                if not math.isclose(value, stored, rel_tol=1e-6, abs_tol=1e-7):
                     raise Unusable(f"its predictions give {metric} = {value:.6g}, and results.json has {stored:.6g}")
                 checked.append(found)
     except Unusable as error:
@@ -79,11 +97,8 @@ def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) ->
         evidence.problem = f"the predictions do not have the fields of a {trial.scored_with['kind']} task"
         return []
     evidence.confusion, evidence.errors = mistakes.confusion(seeds), mistakes.worst_mistakes(seeds, examples[0])
-    evidence.error_is_confidence, evidence.higher_is_better = (
-        stats.error_is_confidence,
-        stats.higher_is_better.get(metric),
-    )
-    evidence.units = max(stats.units) + 1
+    evidence.error_is_confidence, evidence.units = stats.error_is_confidence, max(stats.units) + 1
+    evidence.higher_is_better = stats.higher_is_better.get(metric)
     if len(checked) < len(seeds):
         evidence.problem = f"{metric} has no per-example statistics"
         return []
@@ -92,7 +107,7 @@ def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) ->
 
 def stats_of(trial: ScoredTrial, metric: str, lines: Sequence[Line]) -> ExampleStats:
     """Those that the run stored. What it did not store, its prediction lines may give."""
-    kind, predictions = trial.scored_with["kind"], trial.run.path / predictions_file(trial.task, trial.split)
+    kind, predictions = trial.scored_with["kind"], trial.run.folder.path / predictions_file(trial.task, trial.split)
     if (stored := example_stats.load(predictions, metric)) is None:
         return stats_from_lines(kind, metric, lines)
     if not stored.statistics:  # a plugin may keep a usual metric outside its tally

@@ -25,7 +25,7 @@ def shortened(text: str, length: int) -> str:
 
 
 def spreadsheet(text: str) -> str:
-    return storage.inert(printable(text).strip())
+    return storage.escape_formula(printable(text).strip())
 
 
 def markdown(text: str) -> str:

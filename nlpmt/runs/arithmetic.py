@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from nlpmt.model.encoder import Encoder
+from nlpmt.model import Encoder
 from nlpmt.parallel import Setup
 from nlpmt.parallel.determinism import CUBLAS_WORKSPACE
 from nlpmt.processor import cpuinfo, processor_name
 from nlpmt.version import __version__
 
-LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scikit-learn", "scipy")
+LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
 # Each makes a library choose other kernels than the hardware alone would.
 _VARIABLES = (
     *("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE"),

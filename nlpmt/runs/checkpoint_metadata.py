@@ -6,8 +6,8 @@ from typing import Any
 
 from nlpmt.config import EncoderOptions, keys, stored_value
 from nlpmt.errors import ConfigError
-from nlpmt.model.backbone import Backbone
-from nlpmt.tasks.base import Task
+from nlpmt.model import Backbone
+from nlpmt.tasks import Task
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.checkpoints import Checkpoint
 

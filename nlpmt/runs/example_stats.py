@@ -17,9 +17,9 @@ import numpy as np
 from scipy import sparse
 
 from nlpmt import storage
+from nlpmt.metrics import Line, ReportSection
 from nlpmt.metrics.sufficient_stats import FORMULAS, Statistics
 from nlpmt.run_files import FORMAT
-from nlpmt.tasks.report_section import Line, ReportSection
 
 FOLDER = "statistics"
 _DAMAGED = (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error)

@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from nlpmt import storage
 from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
 from nlpmt.console import log
-from nlpmt.errors import ConfigError, UserError
-from nlpmt.model.backbone import Backbone
+from nlpmt.errors import UserError
+from nlpmt.model import Backbone
 from nlpmt.run_files import CHECKPOINTS, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
 from nlpmt.runs.arithmetic import differences
 from nlpmt.runs.reader import RunReader, UnreadableFile
@@ -54,14 +54,12 @@ class RunFolder(RunReader):
     def claim(self) -> Config:
         """Lock the folder, and return what `compare` does."""
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=2)  # the workers of a killed run take a moment to exit
+            with storage.writing_to(self.path, "Set another project_dir."):
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._lock.acquire(timeout=2)  # the workers of a killed run take a moment to exit
         except Timeout:
-            raise UserError(
-                f"Another process is running in {self.path}. Wait for it, or set another run_name."
-            ) from None
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise ConfigError(f"Cannot write to {self.path}: {error.strerror}. Set another project_dir.") from error
+            problem = f"Another process is running in {self.path}."
+            raise UserError(f"{problem} Wait for it, or set another run_name.") from None
         return self.compare()
 
     def compare(self) -> Config:

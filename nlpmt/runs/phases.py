@@ -10,8 +10,7 @@ from nlpmt.config import Config, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.hashing import digest
-from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import MultiTaskModel
+from nlpmt.model import Encoder, MultiTaskModel
 from nlpmt.parallel import Strategy
 from nlpmt.run_files import CHECKPOINTS, PRETRAIN
 from nlpmt.runs.arithmetic import arithmetic
@@ -22,7 +21,7 @@ from nlpmt.runs.results import Results, final_table
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.evaluation import evaluate
-from nlpmt.training.journal import Journal
+from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.phase import Phase
 from nlpmt.training.trainer import Trainer
 
@@ -79,7 +78,7 @@ class Experiment:
             log.info("LoRA: %s of them are adapters, and the rest stay as they are.", f"{adapters:,}")
         for note in encoder.notes:
             log.warning("%s", note)
-        if encoder.draws_unkeyed and self.config.encoder.split_invariant and not self.config.devices.shards:
+        if encoder.uses_global_rng and self.config.encoder.split_invariant and not self.config.devices.shards:
             log.warning(
                 "%s (%s) draws random numbers that cannot be keyed by example, so its run depends on the number of "
                 "devices and on accumulation.",
@@ -166,7 +165,7 @@ class Experiment:
         model = self._model(heads, latest, heads) if latest else self._model(heads, start, start_heads)
         about = describe(plan.backbone, model.encoder.checksum, {head: plan.data[head] for head in heads})
         about["origin"] = origin
-        trainer = Trainer(phase, model, self.strategy, store, Journal(self.folder.path, phase), about)
+        trainer = Trainer(phase, model, self.strategy, store, MetricsLog(self.folder.path, phase), about)
         if latest:
             trainer.restore(latest)
         trainer.train()

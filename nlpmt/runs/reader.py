@@ -9,7 +9,7 @@ from typing import Any
 
 from nlpmt import storage
 from nlpmt.errors import UserError
-from nlpmt.run_files import CHECKPOINTS, FORMAT, JOURNAL, LOG, MANIFEST, MODEL, RECORD, RESULTS, predictions_file
+from nlpmt.run_files import CHECKPOINTS, FORMAT, LOG, MANIFEST, METRICS, MODEL, RECORD, RESULTS, predictions_file
 
 _LOG_TIMESTAMP = re.compile(r"^\d\d/\d\d \d\d:\d\d:\d\d \S*: ", re.MULTILINE)
 
@@ -82,7 +82,7 @@ class RunReader:
         """What metrics.jsonl holds for a task in a phase, by step. Empty if the file is missing."""
         found = {}
         with suppress(UnreadableFile):
-            for line in self._json_lines(JOURNAL):
+            for line in self._json_lines(METRICS):
                 with suppress(ValueError, KeyError, TypeError):  # a line that a crash cut short, or another task's
                     if line["phase"] == phase:
                         found[int(line["step"])] = line["tasks"][task]

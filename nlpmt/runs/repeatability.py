@@ -9,14 +9,13 @@ import torch
 
 from nlpmt.batch import Batch, Ragged, model_inputs
 from nlpmt.errors import ConfigError
-from nlpmt.model.encoder import Encoder
-from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
-from nlpmt.model.randomness import generator_state
+from nlpmt.model import Encoder, ForwardSpec, MultiTaskModel
+from nlpmt.model.randomness import rng_state
 from nlpmt.runs.run_plan import RunPlan
 
 
 def check_repeatable(plan: RunPlan, encoder: Encoder, device: torch.device) -> None:
-    if encoder.draws_unkeyed and plan.phases:
+    if encoder.uses_global_rng and plan.phases:
         raise ConfigError(
             f"input_module: {plan.backbone.name} ({type(encoder.model).__name__}) draws random numbers that cannot be "
             "keyed by example, so shards could not give the same bits. Choose another model, or set shards = none."
@@ -36,7 +35,7 @@ def check_repeatable(plan: RunPlan, encoder: Encoder, device: torch.device) -> N
 
 def _problem(model: MultiTaskModel, batches: Sequence[Batch], spec: ForwardSpec, device: torch.device) -> str | None:
     def generators() -> bytes:
-        return generator_state(device) + pickle.dumps((random.getstate(), np.random.get_state()))
+        return rng_state(device) + pickle.dumps((random.getstate(), np.random.get_state()))
 
     def tensors() -> list[bytes]:
         return [_bytes(tensor) for tensor in model.branch(spec.head).buffers()]

@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from nlpmt import storage
 from nlpmt.console import log, table
+from nlpmt.metrics import ReportSection
 from nlpmt.model.multitask import LayerMix
 from nlpmt.parallel import Setup
 from nlpmt.run_files import FORMAT, HASH_SHOWN, PREDICTIONS, predictions_file
@@ -25,8 +26,7 @@ from nlpmt.runs.arithmetic import LIBRARIES
 from nlpmt.runs.example_stats import ExampleStats
 from nlpmt.runs.folder import RunFolder, phase_stores
 from nlpmt.runs.run_plan import RunPlan
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.report_section import ReportSection
+from nlpmt.tasks import Task
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.evaluation import Score
 from nlpmt.training.progress import main_value
@@ -218,7 +218,7 @@ def _append_rows(path: Path, run_name: str, rows: list[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(".results.lock")):
         before = path.read_bytes() if path.exists() else b""
-        lines = [f"{storage.inert(run_name)}\t{row}".encode() for row in rows]
+        lines = [f"{storage.escape_formula(run_name)}\t{row}".encode() for row in rows]
         if new := [line + b"\n" for line in lines if line not in before.splitlines()]:
             with storage.atomic(path) as scratch:
                 scratch.write_bytes(b"".join([before, b"\n" * (before[-1:] not in (b"", b"\n")), *new]))

@@ -8,9 +8,8 @@ from nlpmt.catalogue import create_tasks
 from nlpmt.config import Config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
-from nlpmt.model.backbone import Backbone
+from nlpmt.model import Backbone, MultiTaskModel
 from nlpmt.model.encoder import Encoder, check_adapters
-from nlpmt.model.multitask import MultiTaskModel
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import predictions_file
 from nlpmt.runs.checkpoint_metadata import check_fit, stored_head

@@ -2,5 +2,3 @@
 
 from nlpmt.submit.archive import Submission, submit
 from nlpmt.submit.boards import BOARDS
-
-__all__ = ["BOARDS", "Submission", "submit"]

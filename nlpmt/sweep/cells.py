@@ -7,17 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nlpmt.catalogue import task_names
-from nlpmt.config import (
-    Config,
-    Layers,
-    TaskNames,
-    build_config,
-    chosen_settings,
-    keys,
-    read_layers,
-)
-from nlpmt.config.hocon.nodes import Block, Items, KeyPath, Node, Origin, Text, is_null
-from nlpmt.config.hocon.statements import Brackets, Piece, Statement
+from nlpmt.config import Config, Layers, TaskNames, build_config, chosen_settings, keys, read_layers
+from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Text, is_null
+from nlpmt.config.hocon.statements import Statement
 from nlpmt.config.identity import default_run_name
 from nlpmt.config.values import convert
 from nlpmt.errors import ConfigError, UserError
@@ -185,12 +177,4 @@ def _assignments(path: KeyPath, node: Node) -> Iterator[Statement]:
         for name, inner in node.entries.items():
             yield from _assignments((*path, name), inner)
     else:
-        yield Statement(path, (_piece(node, node.origin),), node.origin)
-
-
-def _piece(node: Node, origin: Origin) -> Piece:
-    if isinstance(node, Items):
-        return Brackets(tuple((_piece(item, origin),) for item in node.items))
-    if isinstance(node, Block):
-        raise origin.error("a list holds plain values, not blocks.")
-    return node
+        yield Statement(path, (node,), node.origin)

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from nlpmt import storage
 from nlpmt.config import Config, dump_config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
@@ -171,12 +172,8 @@ class Runs:
         return run
 
     def _naming_lock(self) -> FileLock:
-        try:
+        with storage.writing_to(self._sweep_dir, "Set another project_dir."):
             (self._sweep_dir / JOBS_DIR).mkdir(parents=True, exist_ok=True)
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise ConfigError(
-                f"Cannot write to {self._sweep_dir}: {error.strerror}. Set another project_dir."
-            ) from error
         return FileLock(self._sweep_dir / JOBS_DIR / "names.lock")
 
     def _is_new(self, record: logging.LogRecord) -> bool:

@@ -9,19 +9,15 @@ from typing import Any
 from nlpmt.batch import Batch, Outputs
 from nlpmt.config import TaskOptions
 from nlpmt.console import log
-from nlpmt.data.example import Example, Features
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.errors import BadRow, ConfigError, DataError, suggest
-from nlpmt.metrics import Metric
-from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SEQUENCE_KEYS
-from nlpmt.model.head import Head
+from nlpmt.metrics import Metric, ReportSection
+from nlpmt.model import SEQUENCE_KEYS, Backbone, Head
 from nlpmt.promises import expire
 from nlpmt.tasks.declaration import Declaration
 from nlpmt.tasks.files import DataFile, FileSet
 from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.tasks.published import download_command, supplier
-from nlpmt.tasks.report_section import ReportSection
 
 
 class Task:

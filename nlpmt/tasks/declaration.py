@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 
 from nlpmt.config import DeclarationKeys
 from nlpmt.config.keys import own_keys
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Column, Dialect, Record, read_records
+from nlpmt.data import Column, Dialect, Example, Record, read_records
 from nlpmt.errors import BadRow, ConfigError
 from nlpmt.tasks.files import gold, identifier
 

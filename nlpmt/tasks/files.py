@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Column, Dialect, Record, read_records
+from nlpmt.data import Column, Dialect, Example, Record, read_records
 
 Parse = Callable[[Record], Iterable[Example]]
 """Turns a record into its examples: usually one, but none or several will do."""

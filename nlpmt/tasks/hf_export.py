@@ -7,9 +7,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from nlpmt.data.example import Example
-from nlpmt.data.tokenizer import Tokenizer
-from nlpmt.model.head import Head
+from nlpmt.data import Example, Tokenizer
+from nlpmt.model import Head
 from nlpmt.tasks.texts import longest_text
 
 _WORDS = "The film was not bad , but Zoë's 12 unimpressed cats slept on it".split()  # noqa: SIM905

@@ -11,13 +11,12 @@ from types import CodeType
 from typing import Any
 
 from nlpmt.console import log, progress
+from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.data.cache import Cache
 from nlpmt.data.dataset import CHUNK, Dataset, Summary, write_dataset
-from nlpmt.data.example import Example, Features
-from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import DataError
 from nlpmt.hashing import digest, file_digest
-from nlpmt.model.backbone import Backbone
+from nlpmt.model import Backbone
 from nlpmt.registry import plugin_classes
 from nlpmt.tasks.base import Task
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nlpmt.data.example import Example, Features
-from nlpmt.data.tokenizer import Tokenizer
+from nlpmt.data import Example, Features, Tokenizer
 
 
 def texts_of(example: Example) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from nlpmt.batch import Batch, HeadOutput, Ragged, gather, take
 from nlpmt.console import progress
 from nlpmt.data.dataset import Dataset
 from nlpmt.errors import Interrupted, RunError
-from nlpmt.model.multitask import ForwardSpec
+from nlpmt.model import ForwardSpec
 from nlpmt.parallel import Strategy
 from nlpmt.tasks.base import Task, tally_of
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn, optim
 
 from nlpmt.config import TrainOptions
-from nlpmt.model.multitask import MultiTaskModel
+from nlpmt.model import MultiTaskModel
 from nlpmt.parallel.threads import balanced, in_threads
 
 SCHEDULED = ("adamw", "bert_adam")  # these warm up, then decay linearly

@@ -12,12 +12,12 @@ from nlpmt.console import log
 from nlpmt.data.plan import Part, Update
 from nlpmt.errors import ConfigError, Interrupted
 from nlpmt.hashing import stable_key
-from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
-from nlpmt.model.randomness import generator_state, seed_generators
+from nlpmt.model import ForwardSpec, MultiTaskModel
+from nlpmt.model.randomness import rng_state, seed_generators
 from nlpmt.parallel import Strategy
 from nlpmt.training.checkpoints import OPTIMIZER, Checkpoint, CheckpointStore
 from nlpmt.training.evaluation import evaluate, in_batches, stop_if_asked
-from nlpmt.training.journal import Journal
+from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.optimizers import optimizer_tensors, restore_optimizer
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress
@@ -42,11 +42,11 @@ class Trainer:
         model: MultiTaskModel,
         strategy: Strategy,
         store: CheckpointStore,
-        journal: Journal,
+        metrics_log: MetricsLog,
         metadata: Mapping[str, Any],
     ) -> None:
         self.phase, self.model, self.strategy = phase, model, strategy
-        self.store, self.journal, self.metadata = store, journal, metadata
+        self.store, self.metrics_log, self.metadata = store, metrics_log, metadata
         strategy.prepare(model)
         self.updater = Updater(model, strategy, phase.options)
         self.progress = Progress()
@@ -70,7 +70,7 @@ class Trainer:
 
     def train(self) -> Progress:
         phase, progress = self.phase, self.progress
-        self.strategy.on_main(lambda: self.journal.rewind(progress))
+        self.strategy.on_main(lambda: self.metrics_log.rewind(progress))
         updates = phase.plan.updates(progress.step)
         self.model.train()  # a head may have been built with parts in evaluation mode
         with interrupts.deferred(), console.progress(phase.name, phase.last_step, progress.step) as advance:
@@ -91,7 +91,7 @@ class Trainer:
                     self._save()
                     log.info("Saved a checkpoint at step %d.", progress.step)
                 raise
-            self.journal.finished(progress)
+            self.metrics_log.finished(progress)
             stop_if_asked(self.strategy)
         return progress
 
@@ -115,10 +115,10 @@ class Trainer:
             self.model.train()
         # Reseed the global RNG at each step, so that a checkpoint needs no RNG state.
         seed_generators(stable_key(key, self.strategy.setup.rank), self.strategy.device)
-        before = generator_state(self.strategy.device)
+        before = rng_state(self.strategy.device)
         name = f"{' + '.join(tasks)}, step {progress.step + 1} of {self.phase.name}"
         results = self.updater(parts, self._lr_factor(progress.step), name)
-        self._check_global_rng(" or ".join(tasks), unkeyed=generator_state(self.strategy.device) != before)
+        self._check_global_rng(" or ".join(tasks), unkeyed=rng_state(self.strategy.device) != before)
 
         for part, inputs, own in zip(update, parts, results, strict=True):
             self.tallies.add(part.task, inputs.batches, own)
@@ -146,7 +146,7 @@ class Trainer:
         encoder = self.model.encoder
         if self.strategy.setup.shards and self.strategy.largest(int(unkeyed)):
             raise ConfigError(f"{problem}, so shards cannot give the same bits. {advice}, or set shards = none.")
-        if unkeyed and encoder.options.split_invariant and not encoder.draws_unkeyed and task not in self._warned_of:
+        if unkeyed and encoder.options.split_invariant and not encoder.uses_global_rng and task not in self._warned_of:
             log.warning("%s, so its run depends on the number of devices and on accumulation. %s.", problem, advice)
             self._warned_of.add(task)
 
@@ -160,7 +160,7 @@ class Trainer:
             val[name] = evaluate(self.model, self.strategy, data.task, data["val"], positions)
         lr = self.phase.options.lr * self._lr_factor(max(0, self.progress.step - 1))
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
-        self.strategy.on_main(lambda: self.journal.validation(self.progress, lr, train, val))
+        self.strategy.on_main(lambda: self.metrics_log.validation(self.progress, lr, train, val))
         self.tallies.clear()
 
     def _save(self) -> None:

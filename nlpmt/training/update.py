@@ -11,7 +11,7 @@ from nlpmt.batch import Batch, HeadOutput, size
 from nlpmt.config import TrainOptions
 from nlpmt.errors import RunError
 from nlpmt.kernels.sparse_embedding_grads import SparseEmbeddingGrads
-from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
+from nlpmt.model import ForwardSpec, MultiTaskModel
 from nlpmt.parallel import Strategy
 from nlpmt.parallel.threads import balanced, in_threads
 from nlpmt.training.optimizers import build_optimizer, scale_lr, step_in_threads

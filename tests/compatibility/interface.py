@@ -16,7 +16,7 @@ import nlpmt
 import nlpmt.testing
 from nlpmt import cli
 from nlpmt.catalogue import task_names
-from nlpmt.cli.commands import COMMANDS
+from nlpmt.cli import COMMANDS
 from nlpmt.config import LoraOptions, keys
 from nlpmt.config.layers import jiant_defaults
 from nlpmt.config.values import alternatives

@@ -19,7 +19,7 @@ from unittest import mock
 import pytest
 
 from nlpmt import cli
-from nlpmt.benchmarks.download.names import published_tasks
+from nlpmt.benchmarks.download.folder import published_tasks
 from nlpmt.config import Config, read_layers
 from nlpmt.runs.entry import load_config, run
 from nlpmt.sweep.spec import read_spec

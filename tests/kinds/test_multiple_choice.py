@@ -11,7 +11,7 @@ from nlpmt.data.example import Example
 from nlpmt.data.tokenizer import Tokenizer
 from nlpmt.errors import DataError
 from nlpmt.kinds.multiple_choice import MultipleChoiceTask
-from nlpmt.model.encoded import Encoded
+from nlpmt.model.head import Encoded
 from nlpmt.model.layout import Layout
 from tests import support
 

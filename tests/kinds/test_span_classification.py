@@ -17,7 +17,7 @@ from nlpmt.kinds.span_classification import (
     SpanClassificationTask,
     SpanPooler,
 )
-from nlpmt.model.encoded import Encoded
+from nlpmt.model.head import Encoded
 from nlpmt.model.layout import Layout
 from nlpmt.tasks.preparation import TaskData
 from tests import support

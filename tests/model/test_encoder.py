@@ -54,8 +54,8 @@ def step(model, batch, parts=1, key=7):
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, "llama"])
 def test_packed_padded_sharded_and_checkpointed_agree_with_dropout_on(architecture, tiny_model, tmp_path):
     model, batch = build(tiny_model(architecture), tmp_path)
-    assert model.encoder.packed and not model.encoder.draws_unkeyed
-    assert model.encoder.shortens == (architecture in ("bert", "distilbert", "roberta"))
+    assert model.encoder.packed and not model.encoder.uses_global_rng
+    assert model.encoder.has_cls_only_path == (architecture in ("bert", "distilbert", "roberta"))
     expected = step(model.train(), batch)
     assert not torch.allclose(expected["logits"], step(model, batch, key=8)["logits"], atol=1e-3)
     support.assert_same_tensors(step(model, batch, parts=3), expected, 2e-5)
@@ -95,9 +95,9 @@ def test_the_short_last_layer_is_the_whole_one_with_biases_and_dropout(architect
     for name, weight in model.named_parameters():
         if name.endswith("bias"):
             weight.data = torch.randn(weight.shape, generator=torch.Generator().manual_seed(len(name))) / 3
-    assert model.encoder.shortens
+    assert model.encoder.has_cls_only_path
     short = step(model.train(), batch)
-    model.encoder.shortens = False
+    model.encoder.has_cls_only_path = False
     support.assert_same_tensors(short, step(model, batch), 2e-5)
 
 

@@ -29,7 +29,7 @@ def test_packed_padded_sharded_and_merged_agree(architecture, tiny_model, tmp_pa
     folder = tiny_model(architecture)
     model, batch = with_trained_adapters(folder, tmp_path)
     expected = step(model.train(), batch)
-    assert model.encoder.packed and not model.encoder.draws_unkeyed
+    assert model.encoder.packed and not model.encoder.uses_global_rng
     assert {"lora_" in name for name in expected if name.startswith("encoder")} == {True}
     support.assert_same_tensors(step(model, batch, parts=3), expected, 2e-5)
     padded, _ = with_trained_adapters(folder, tmp_path, packing="off", gradient_checkpointing=True)

@@ -2,15 +2,19 @@ import pytest
 from torch import nn
 
 from nlpmt.parallel import Setup
-from nlpmt.parallel.distributed import DistributedStrategy, LostContact
+from nlpmt.parallel.distributed import CollectiveError, DistributedStrategy
 
 
 @pytest.mark.parametrize(
     ("text", "kind", "message"),
     [
-        ("[gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 20000ms", LostContact, "raise ddp_timeout"),
-        ("Application timeout caused pair closure", LostContact, "raise ddp_timeout"),
-        ("[gloo/transport/tcp/pair.cc:547] Connection closed by peer", LostContact, "lost contact.*Connection closed"),
+        ("[gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 20000ms", CollectiveError, "raise ddp_timeout"),
+        ("Application timeout caused pair closure", CollectiveError, "raise ddp_timeout"),
+        (
+            "[gloo/transport/tcp/pair.cc:547] Connection closed by peer",
+            CollectiveError,
+            "lost contact.*Connection closed",
+        ),
         ("a timeout in a plugin", RuntimeError, "^a timeout in a plugin$"),
     ],
 )

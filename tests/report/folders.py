@@ -8,8 +8,8 @@ import numpy as np
 
 from nlpmt.cli import main
 from nlpmt.kinds.shared.first_release import READERS
+from nlpmt.metrics.report_section import ReportSection
 from nlpmt.runs.example_stats import apply_section
-from nlpmt.tasks.report_section import ReportSection
 
 LABELS = ("no", "yes")
 

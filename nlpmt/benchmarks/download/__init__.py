@@ -1,5 +1,3 @@
 """Downloads the built-in tasks' data from the Hugging Face hub. See `docs/download.md`."""
 
 from nlpmt.benchmarks.download.folder import Outcome, download
-
-__all__ = ["Outcome", "download"]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nlpmt.data.readers import Record
-from nlpmt.tasks.labels import spelling
+from nlpmt.data import Record
+from nlpmt.tasks import spelling
 
 JsonRow = dict[str, Any]
 Convert = Callable[[Iterable[Record]], Iterator[JsonRow]]

@@ -1,7 +1,6 @@
 """Downloads the files that a data folder lacks, and records their origin in a manifest."""
 
 import csv
-import errno
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,14 +10,14 @@ from filelock import FileLock, Timeout
 
 from nlpmt import storage
 from nlpmt.benchmarks.download.conversions import CONVERSIONS, JsonRow
-from nlpmt.benchmarks.download.names import published_tasks
 from nlpmt.console import log
 from nlpmt.data.hub import Hub
 from nlpmt.data.readers import Record, read_parquet
-from nlpmt.errors import DataError, UserError
+from nlpmt.errors import DataError, UserError, suggest
 from nlpmt.hashing import file_digest
+from nlpmt.tasks import ALIASES, GROUPS, TASKS
+from nlpmt.tasks.files import usual_paths
 from nlpmt.tasks.published import PUBLISHED, PublishedFile, supplier
-from nlpmt.tasks.registry import TASKS
 
 MANIFEST = "downloads.json"
 _FORMAT = 1
@@ -42,18 +41,14 @@ class _ManifestEntry(NamedTuple):
 def download(names: Iterable[str], data_dir: Path) -> list[Outcome]:
     """Fetch tasks, groups and aliases into `data_dir`. No file that is there is changed."""
     tasks = published_tasks(names)
-    lock = FileLock(data_dir / ".download.lock")
     try:
-        data_dir.mkdir(parents=True, exist_ok=True)
-        with lock.acquire(timeout=0):
-            folder = _DataFolder(data_dir)
-            return list(dict.fromkeys(folder.ensure(task, part) for task in tasks for part in PUBLISHED[task]))
+        with storage.writing_to(data_dir, "Give another folder to --to."):
+            data_dir.mkdir(parents=True, exist_ok=True)
+            with FileLock(data_dir / ".download.lock", timeout=0):
+                folder = _DataFolder(data_dir)
+                return list(dict.fromkeys(folder.ensure(task, part) for task in tasks for part in PUBLISHED[task]))
     except Timeout:
         raise UserError(f"Another download is running in {data_dir}. Wait for it, and repeat the command.") from None
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
-            raise
-        raise UserError(f"Cannot write to {error.filename}: {error.strerror}. Give another folder to --to.") from None
 
 
 class _DataFolder:
@@ -133,3 +128,22 @@ def _save(rows: Iterable[JsonRow], path: Path, as_csv: bool) -> None:
         table = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
         for number, row in enumerate(rows):
             table.writerows([row.values()] if number else [row.keys(), row.values()])
+
+
+def published_tasks(names: Iterable[str]) -> list[str]:
+    """Every name is checked before anything is fetched. A variant stands for the task whose files it reads."""
+    words = [word for name in names for word in name.replace(",", " ").split()]
+    if not words:
+        raise UserError("Name the tasks to download, such as glue, superglue or rte.")
+    return sorted({_resolve(ALIASES.get(name, name)) for word in words for name in GROUPS.get(word, (word,))})
+
+
+def _resolve(name: str) -> str:
+    if name not in TASKS:
+        raise UserError(f"There is no built-in task {name!r}. {suggest(name.lower(), {*TASKS, *ALIASES, *GROUPS})}")
+    layouts = [files for layout in TASKS[name].file_sets for files in layout.values()]
+    if found := supplier(layouts):
+        return found
+    paths = usual_paths(TASKS[name].file_sets)
+    place = f", and put it below data_dir as {', '.join(paths)}" if paths else ""
+    raise UserError(f"{name} cannot be downloaded. Get the data from its authors{place}.")

@@ -7,19 +7,3 @@ from nlpmt.data.readers.jsonfiles import read_json, read_jsonl
 from nlpmt.data.readers.parquet import read_parquet
 from nlpmt.data.readers.record import Record
 from nlpmt.data.readers.table import read_table, read_text
-
-__all__ = [
-    "Column",
-    "Dialect",
-    "Record",
-    "extension",
-    "read_conll",
-    "read_conllu",
-    "read_json",
-    "read_jsonl",
-    "read_parquet",
-    "read_records",
-    "read_table",
-    "read_tagged",
-    "read_text",
-]

@@ -7,14 +7,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from nlpmt.kinds.shared import sections
-from nlpmt.metrics import Metric, Tally
+from nlpmt.metrics import Line, Metric, ReportSection, Tally
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
 from nlpmt.metrics.classes import ACCURACY, class_metrics
 from nlpmt.metrics.groups import PAIR_AGREEMENT, QUESTION_METRICS
 from nlpmt.metrics.numbers import LANGUAGE_MODEL_METRICS, REGRESSION_METRICS
 from nlpmt.metrics.sets import set_metrics
 from nlpmt.metrics.tags import tag_columns, tag_metrics
-from nlpmt.tasks.report_section import Line, ReportSection
 
 Scoring = tuple[Tally, Mapping[str, Metric]]
 

@@ -10,15 +10,13 @@ from torch import Tensor, nn
 
 from nlpmt.batch import Batch, Outputs
 from nlpmt.console import log
-from nlpmt.data.example import Example
+from nlpmt.data import Example
 from nlpmt.errors import DataError
 from nlpmt.kinds.shared import sections
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import class_metrics
-from nlpmt.tasks import labels
-from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration
-from nlpmt.tasks.declared.task import first_records
+from nlpmt.tasks import Declaration, Task, labels
+from nlpmt.tasks.declared import first_records
 
 
 class LabelledDeclaration(Declaration):

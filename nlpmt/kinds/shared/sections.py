@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nlpmt.metrics import Line, ReportSection
 from nlpmt.metrics.answers import best_scores
-from nlpmt.tasks.report_section import Line, ReportSection
 
 Description = tuple[list[str], Any, Any]
 

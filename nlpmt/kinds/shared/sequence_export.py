@@ -5,10 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from nlpmt.data.example import Example
-from nlpmt.data.tokenizer import Tokenizer
-from nlpmt.tasks import hf_export
-from nlpmt.tasks.base import Task
+from nlpmt.data import Example, Tokenizer
+from nlpmt.tasks import Task, hf_export
 from nlpmt.tasks.hf_export import ExportForm, probe_pairs, probe_text, probe_texts
 from nlpmt.tasks.inputs.fields import Fields
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Record
+from nlpmt.data import Example, Record
 from nlpmt.tasks.base import Task
 from nlpmt.tasks.declaration import Declaration, column_keys
 from nlpmt.tasks.files import Columns, files_in

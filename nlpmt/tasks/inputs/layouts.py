@@ -14,8 +14,7 @@ from tempfile import mkdtemp
 from typing import Any, NamedTuple, NoReturn
 
 from nlpmt.console import log
-from nlpmt.data.example import Example
-from nlpmt.data.readers import Column, Dialect, Record, extension
+from nlpmt.data import Column, Dialect, Example, Record, extension
 from nlpmt.data.readers.record import Watched
 from nlpmt.errors import DataError
 from nlpmt.tasks.base import Task, checked_inputs

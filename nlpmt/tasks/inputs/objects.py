@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nlpmt.data.example import Example
+from nlpmt.data import Example
 from nlpmt.data.readers.record import FileInfo, Object
 from nlpmt.errors import DataError
 from nlpmt.tasks.base import Task, checked_inputs

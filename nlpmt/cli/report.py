@@ -1,4 +1,4 @@
-"""`nlpmt report`."""
+"""The `report` command."""
 
 import argparse
 import shutil
@@ -13,7 +13,7 @@ from nlpmt.report.text import printable
 _WIDTH_IN_A_PIPE = 200
 
 
-def main(arguments: Sequence[str]) -> None:
+def report_command(arguments: Sequence[str]) -> None:
     parser = command_parser(
         "report",
         "Compare every run under a folder. Prints a table, and writes report.html, .csv, .md and .tex there.",

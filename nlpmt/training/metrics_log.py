@@ -8,16 +8,16 @@ from typing import Any
 
 from nlpmt import storage
 from nlpmt.console import log, table
-from nlpmt.run_files import JOURNAL, TENSORBOARD
+from nlpmt.run_files import METRICS, TENSORBOARD
 from nlpmt.training.evaluation import Score
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress, averages
 
 
-class Journal:
+class MetricsLog:
     def __init__(self, run_dir: Path, phase: Phase) -> None:
         self.run_dir, self.phase = run_dir, phase
-        self.path = run_dir / JOURNAL
+        self.path = run_dir / METRICS
 
     def rewind(self, progress: Progress) -> None:
         """Drop the lines that came after the checkpoint, since those validations will run again."""
@@ -83,7 +83,7 @@ class Journal:
     def finished(self, progress: Progress) -> None:
         shares = ", ".join(f"{name} {steps / progress.step:.1%}" for name, steps in sorted(progress.task_steps.items()))
         log.info(
-            "%s stopped at step %d (%s) and hands on step %d. Share of steps: %s.",
+            "%s stopped at step %d (%s) and selects step %d. Share of steps: %s.",
             *(self.phase.name, progress.step, progress.stopped_by, progress.selected_step, shares or "none"),
         )
         number = sum(0 < entry.step <= (progress.selected_step or 0) for entry in progress.validations)
