@@ -97,10 +97,12 @@ def _reporting() -> Iterator[AbstractContextManager[Any]]:
             yield from (attribute(logger, name) for name in ("handlers", "filters", "propagate", "disabled"))
     # The hub's come first, and so are restored last: transformers' switch also sets them.
     if hub := sys.modules.get("huggingface_hub.utils"):
-        yield _switch(hub.are_progress_bars_disabled, hub.disable_progress_bars, hub.enable_progress_bars)
+        switch = {True: hub.disable_progress_bars, False: hub.enable_progress_bars}
+        yield restored(hub.are_progress_bars_disabled, lambda disabled: switch[disabled]())
     if own := sys.modules.get("transformers.utils.logging"):
-        yield _switch(own.is_progress_bar_enabled, own.enable_progress_bar, own.disable_progress_bar)
+        yield progress_bars(own)
 
 
-def _switch(get: Callable[[], bool], make_true: Callable[[], None], make_false: Callable[[], None]) -> Scoped:
-    return restored(get, lambda value: make_true() if value else make_false())
+def progress_bars(hf_logging: Any, *value: bool) -> Scoped:
+    switch = {True: hf_logging.enable_progress_bar, False: hf_logging.disable_progress_bar}
+    return restored(hf_logging.is_progress_bar_enabled, lambda enabled: switch[enabled](), *value)

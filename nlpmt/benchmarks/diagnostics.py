@@ -6,18 +6,8 @@ from functools import partial
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
-from nlpmt.benchmarks.layouts import (
-    PAIR_NAMES,
-    THREE_WAY,
-    TRUTH,
-    TSV,
-    TWO_WAY,
-    Pair,
-    Relabelled,
-    one_file,
-    own_id,
-    without_placeholders,
-)
+from nlpmt.benchmarks.layouts import TSV, Pair, Relabelled, one_file, own_id, without_placeholders
+from nlpmt.benchmarks.names import PAIR_NAMES, THREE_WAY, TRUTH, TWO_WAY
 from nlpmt.benchmarks.prediction_files import GlueFiles, Line, SuperGlueFiles, register_variant
 from nlpmt.data import Example, Record
 from nlpmt.kinds.classification import ClassificationTask

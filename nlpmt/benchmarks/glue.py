@@ -2,16 +2,8 @@
 
 from dataclasses import replace
 
-from nlpmt.benchmarks.layouts import (
-    BARE_TSV,
-    BINARY,
-    BINARY_METRICS,
-    PAIR_NAMES,
-    SENTENCE_NAMES,
-    TSV,
-    TWO_WAY,
-    jiant2,
-)
+from nlpmt.benchmarks.layouts import BARE_TSV, TSV, jiant2
+from nlpmt.benchmarks.names import BINARY, BINARY_METRICS, PAIR_NAMES, SENTENCE_NAMES, TWO_WAY
 from nlpmt.benchmarks.prediction_files import GlueFiles, register_variant
 from nlpmt.data import Dialect
 from nlpmt.kinds.classification import ClassificationTask

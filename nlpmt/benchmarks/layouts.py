@@ -1,4 +1,4 @@
-"""The label sets, folder layouts and ways of reading a record that several benchmarks share."""
+"""The folder layouts and record parsers that several benchmarks share."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,19 +9,7 @@ from nlpmt.tasks import Columns, DataFile, FileSet, Parse, Reader, identifier, s
 TSV = Dialect(header=True, separator="\t", quoting=False)
 BARE_TSV = replace(TSV, header=False)
 CSV = Dialect(header=True, separator=",", quoting=True)
-
-BINARY = ("0", "1")
-TRUTH = ("false", "true")
-# Entailment has the id 1 in both, which borrowed heads and mnli-two rely on.
-TWO_WAY = ("not_entailment", "entailment")
-THREE_WAY = ("neutral", "entailment", "contradiction")
-
-BINARY_METRICS = ("acc_f1", "accuracy", "f1", "precision", "recall")
 SPLITS = ("train", "val", "test")
-
-SENTENCE_NAMES = {"text": ("sentence",)}
-PAIR_NAMES = {"text": ("sentence1", "premise", "text_a"), "text_b": ("sentence2", "hypothesis")}
-NLI_NAMES = {**PAIR_NAMES, "label": ("gold_label",)}
 
 
 def layout(

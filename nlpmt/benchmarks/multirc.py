@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
-from nlpmt.benchmarks.layouts import BINARY, TRUTH, Relabelled, both_jiants, check_version
+from nlpmt.benchmarks.layouts import Relabelled, both_jiants, check_version
+from nlpmt.benchmarks.names import BINARY, TRUTH
 from nlpmt.benchmarks.prediction_files import Line, SuperGlueFiles, numeric_id
 from nlpmt.data import Example, Features, Record, Tokenizer
 from nlpmt.kinds.classification import ClassificationTask

@@ -5,17 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
-from nlpmt.benchmarks.layouts import (
-    BARE_TSV,
-    NLI_NAMES,
-    THREE_WAY,
-    TSV,
-    Pair,
-    jiant2,
-    layout,
-    own_id,
-    without_placeholders,
-)
+from nlpmt.benchmarks.layouts import BARE_TSV, TSV, Pair, jiant2, layout, own_id, without_placeholders
+from nlpmt.benchmarks.names import NLI_NAMES, THREE_WAY
 from nlpmt.benchmarks.prediction_files import GlueFiles, Line, register_variant
 from nlpmt.data import Example, Record
 from nlpmt.kinds.classification import ClassificationTask

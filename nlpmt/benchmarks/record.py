@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
-from nlpmt.benchmarks.layouts import BINARY, both_jiants
+from nlpmt.benchmarks.layouts import both_jiants
+from nlpmt.benchmarks.names import BINARY
 from nlpmt.benchmarks.prediction_files import Line, SuperGlueFiles
 from nlpmt.data import Example, Features, Record, Tokenizer
 from nlpmt.kinds.multiple_choice import Options, encode_options
@@ -14,7 +15,7 @@ from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledTask
 from nlpmt.kinds.shared.sections import Answers
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
-from nlpmt.model import Backbone, Encoded, Head, SequenceScorer
+from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
 from nlpmt.tasks import identifier, register_task
 from nlpmt.tasks.texts import answers_of, check_texts, with_labels
 
@@ -40,12 +41,8 @@ def _queries(record: Record) -> Iterator[Example]:
         )
 
 
-class CandidateHead(Head):
+class CandidateHead(SequenceHead):
     """Judges each sequence of an example right or wrong."""
-
-    def __init__(self, scorer: nn.Module, loss: nn.Module) -> None:
-        super().__init__()
-        self.scorer, self.loss = scorer, loss
 
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
         logits = self.scorer(encoded)

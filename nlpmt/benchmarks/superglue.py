@@ -3,18 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from nlpmt.benchmarks.layouts import (
-    BINARY_METRICS,
-    PAIR_NAMES,
-    THREE_WAY,
-    TRUTH,
-    TWO_WAY,
-    Pair,
-    Relabelled,
-    both_jiants,
-    check_version,
-    own_id,
-)
+from nlpmt.benchmarks.layouts import Pair, Relabelled, both_jiants, check_version, own_id
+from nlpmt.benchmarks.names import BINARY_METRICS, PAIR_NAMES, THREE_WAY, TRUTH, TWO_WAY
 from nlpmt.benchmarks.prediction_files import SuperGlueFiles
 from nlpmt.data import Example, Record
 from nlpmt.kinds.classification import ClassificationTask

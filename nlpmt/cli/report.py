@@ -43,8 +43,7 @@ def report_command(arguments: Sequence[str]) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    from nlpmt.report.formats import terminal
-    from nlpmt.report.output import write_report
+    from nlpmt.report.formats import terminal, write_report
     from nlpmt.report.study import Study
 
     baseline = options.baseline and options.baseline.replace("no intermediate", "single task")  # its former label

@@ -12,7 +12,6 @@ from nlpmt.config.layers import Layers, read_layers
 from nlpmt.config.mixing import loss_scales, task_weights
 from nlpmt.config.names import TaskNames
 from nlpmt.config.schema import (
-    Column,
     Config,
     DeclarationKeys,
     DeviceOptions,
@@ -21,7 +20,6 @@ from nlpmt.config.schema import (
     InputOptions,
     LoraOptions,
     Optimizer,
-    Split,
     TaskOptions,
     TrainOptions,
 )

@@ -5,22 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nlpmt.config import keys
+from nlpmt.config import keys, schema
 from nlpmt.config.checks import check_config, trained_targets
 from nlpmt.config.hocon.statements import absolute
 from nlpmt.config.identity import default_run_name
 from nlpmt.config.layers import Layers, default_folders
 from nlpmt.config.names import TaskNames
 from nlpmt.config.notes import collect_notes
-from nlpmt.config.schema import (
-    Config,
-    DeviceOptions,
-    EncoderOptions,
-    HeadOptions,
-    InputOptions,
-    TaskOptions,
-    TrainOptions,
-)
+from nlpmt.config.schema import Config, TaskOptions
 from nlpmt.config.settings import Scope, Settings, read_settings
 
 MAX_NAME_BYTES = 255
@@ -40,9 +32,9 @@ def build_config(layers: Layers, names: TaskNames) -> Config:
     config = Config(
         **(keys.only(top.values, Config) | _places(top, layers, "unnamed")),
         plugins=layers.plugins,
-        devices=DeviceOptions(**keys.only(top.values, DeviceOptions)),
-        encoder=EncoderOptions(**keys.only(top.values, EncoderOptions)),
-        pretraining=TrainOptions(**keys.only(top.values, TrainOptions)),
+        devices=schema.DeviceOptions(**keys.only(top.values, schema.DeviceOptions)),
+        encoder=schema.EncoderOptions(**keys.only(top.values, schema.EncoderOptions)),
+        pretraining=schema.TrainOptions(**keys.only(top.values, schema.TrainOptions)),
         task_options=dict(sorted(options.items())),
         declarations=dict(layers.declarations),
         task_defaults=_lay_over(top.values, {}),
@@ -86,9 +78,9 @@ def _lay_over(top: dict[str, Any], block: dict[str, Any]) -> TaskOptions:
     twins = {twin: top.get(name, keys.TARGET[name].default) for name, twin in keys.TARGET_TWINS.items()}
     values = top | twins | block
     return TaskOptions(
-        inputs=InputOptions(**keys.only(values, InputOptions)),
-        head=HeadOptions(**keys.only(values, HeadOptions)),
-        target_training=TrainOptions(**keys.only(values, TrainOptions)),
+        inputs=schema.InputOptions(**keys.only(values, schema.InputOptions)),
+        head=schema.HeadOptions(**keys.only(values, schema.HeadOptions)),
+        target_training=schema.TrainOptions(**keys.only(values, schema.TrainOptions)),
         **keys.only(values, TaskOptions),
     )
 

@@ -4,11 +4,9 @@ import os
 
 from nlpmt.config.mixing import loss_scales, task_weights
 from nlpmt.config.names import TaskNames
-from nlpmt.config.schema import Config, TrainOptions
+from nlpmt.config.schema import SCHEDULED_OPTIMIZERS, Config, TrainOptions
 from nlpmt.config.settings import Scope, Settings
 from nlpmt.errors import ConfigError
-
-SCHEDULED_OPTIMIZERS = ("adamw", "bert_adam")
 
 
 def trained_targets(config: Config, names: TaskNames) -> tuple[str, ...]:

@@ -4,17 +4,8 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, get_type_hints
 
-from nlpmt.config.schema import (
-    Config,
-    DeclarationKeys,
-    DeviceOptions,
-    EncoderOptions,
-    HeadOptions,
-    InputOptions,
-    KeyInfo,
-    TaskOptions,
-    TrainOptions,
-)
+from nlpmt.config import schema
+from nlpmt.config.schema import Config, KeyInfo, TaskOptions
 from nlpmt.registry import Registry
 
 
@@ -51,10 +42,10 @@ def only(values: Mapping[str, Any], options: type) -> dict[str, Any]:
     return {name: values[name] for name in keys_of(options) if name in values}
 
 
-TRAINING = keys_of(TrainOptions)
-HEAD = keys_of(HeadOptions)
-PER_TASK = keys_of(InputOptions) | HEAD | keys_of(TaskOptions) | TRAINING
-DECLARATION = keys_of(DeclarationKeys)
+TRAINING = keys_of(schema.TrainOptions)
+HEAD = keys_of(schema.HeadOptions)
+PER_TASK = keys_of(schema.InputOptions) | HEAD | keys_of(TaskOptions) | TRAINING
+DECLARATION = keys_of(schema.DeclarationKeys)
 _OPTIONAL = ("text_b", "label", "labels", "decimal")
 
 KINDS: Registry[Any] = Registry("kind")
@@ -82,7 +73,7 @@ TARGET = {
     name: replace(TRAINING[twin], name=name, about=replace(TRAINING[twin].about, help=f"`{twin}` for target training."))
     for name, twin in TARGET_TWINS.items()
 }
-GLOBAL = keys_of(Config) | keys_of(DeviceOptions) | keys_of(EncoderOptions) | PER_TASK | TARGET
+GLOBAL = keys_of(Config) | keys_of(schema.DeviceOptions) | keys_of(schema.EncoderOptions) | PER_TASK | TARGET
 
 ALIASES = {
     "pytorch_transformers_output_mode": "transformers_output_mode",

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from nlpmt.config import keys
-from nlpmt.config.checks import SCHEDULED_OPTIMIZERS, trained_targets
+from nlpmt.config.checks import trained_targets
 from nlpmt.config.hocon.nodes import Block, Node, Text, is_none
 from nlpmt.config.layers import jiant_defaults
 from nlpmt.config.names import TaskNames
-from nlpmt.config.schema import Config, TrainOptions
+from nlpmt.config.schema import SCHEDULED_OPTIMIZERS, Config, TrainOptions
 from nlpmt.config.settings import Scope, Settings
 
 Reasons = dict[str, str]  # key -> why it has no effect

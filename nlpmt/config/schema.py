@@ -9,6 +9,7 @@ Split = Literal["train", "val", "test"]
 Optimizer = Literal[
     "adamw", "adam", "bert_adam", "sgd", "adagrad", "adadelta", "rmsprop", "adamax", "averaged_sgd", "sparse_adam"
 ]
+SCHEDULED_OPTIMIZERS = ("adamw", "bert_adam")  # these warm up, then decay linearly
 Column = str | int
 
 

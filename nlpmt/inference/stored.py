@@ -1,25 +1,28 @@
-"""Loads the tasks of a trained run, and for each the checkpoint and the model that score it."""
+"""Loads a trained run: its config, its tasks, and for each the checkpoint and the model that score it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from nlpmt.catalogue import create_tasks
+from nlpmt.catalogue import create_tasks, task_names
+from nlpmt.config import Config, build_config, defining_settings, read_layers, stored_value
 from nlpmt.console import log
 from nlpmt.data import Tokenizer
 from nlpmt.errors import ConfigError, UserError, suggest
 from nlpmt.inference.restore import Restorer, StoredBackbone
-from nlpmt.inference.settings import read_config
 from nlpmt.model import MultiTaskModel
 from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
 from nlpmt.process_state import preserved
-from nlpmt.registry import plugin_code
-from nlpmt.run_files import ENCODER, PRETRAIN, RECORD
+from nlpmt.registry import load_plugins, plugin_code
+from nlpmt.run_files import ENCODER, PARAMS, PRETRAIN, RECORD
 from nlpmt.runs.checkpoint_metadata import check_head
+from nlpmt.runs.folder import shown
 from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
 from nlpmt.tasks import ALIASES, Task
+from nlpmt.tasks.declaration import column_keys
 from nlpmt.tasks.preparation import adopt
 from nlpmt.training.checkpoints import Checkpoint
 
@@ -36,7 +39,7 @@ class StoredRun:
         reader = RunReader(self.folder)
         reader.refuse_newer()
         self._record = reader.read(RECORD)
-        self.config = read_config(self.folder, self._record, overrides)
+        self.config = _read_config(self.folder, self._record, overrides)
         self._source = self._evaluated_source() if given.path == self.folder else given
         self._tasks = create_tasks(self.config)
         pretrained_here = self.config.pretrain_tasks if PRETRAIN in reader.phases() else ()
@@ -122,3 +125,40 @@ class StoredRun:
     def refuse_writing_to(self, path: Path, flag: str) -> None:
         if path.resolve().is_relative_to(self.folder):
             raise UserError(f"{flag} {path} lies in the run folder, which is left as it is. Name a place outside it.")
+
+
+# Use this machine's devices, and skip the checks that only concern training.
+_FOR_INFERENCE = (
+    "cuda = auto, strategy = single, replicas = auto, compile = 0, gradient_checkpointing = 0, "
+    "allow_untrained_encoder_parameters = 1"
+)
+# The settings that define a run, but that its weights do not depend on for prediction.
+_MAY_CHANGE = frozenset(
+    {"max_length", "max_seq_len", "skip_bad_rows", "val_metric", "metrics", "shards"}
+    | {"header", "separator", "quoting", "encoding", "decimal"}
+    | {"pretrain_examples_per_update", "target_train_examples_per_update"}
+)
+
+
+def _read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str]) -> Config:
+    params = folder / PARAMS
+    if not params.is_file():
+        raise UserError(f"{params} is missing. Copy the whole run folder.")
+    layers = read_layers([params], [_FOR_INFERENCE, *overrides])
+    if gone := [plugin for plugin in layers.plugins if plugin.endswith(".py") and not Path(plugin).is_file()]:
+        moved = [f"NEW/PLACE/{Path(plugin).name}" if plugin in gone else plugin for plugin in layers.plugins]
+        raise ConfigError(
+            f"The run needs the plugin {gone[0]}, which is not there. Name its new place with "
+            f"--overrides 'plugins = {shown(moved)}', or in Python with the overrides of load."
+        )
+    load_plugins(layers.plugins)
+    config = build_config(layers, task_names(layers.declarations))
+    columns = {f"{task}.{key}" for task, own in config.declarations.items() for key in column_keys(own)}
+    for key, value in defining_settings(config).items():
+        may_change = key in columns or key.rpartition(".")[2] in _MAY_CHANGE
+        if (before := stored_value(record["settings"], key)) != value and not may_change:
+            raise ConfigError(
+                f"{folder} was trained with {key} = {shown(before)}, so it cannot be used with {shown(value)}. "
+                "Leave that setting as it was."
+            )
+    return config

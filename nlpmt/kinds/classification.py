@@ -2,24 +2,18 @@
 
 from collections.abc import Sequence
 
-from torch import nn
-
 from nlpmt.batch import Batch, HeadOutput
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
 from nlpmt.tasks import register_kind
-from nlpmt.tasks.hf_export import ExportForm, require_head
+from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 
 class ClassificationHead(SequenceHead):
     reads_only_scorer = True
-
-    def __init__(self, scorer: nn.Module, loss: nn.Module) -> None:
-        super().__init__()
-        self.scorer, self.loss = scorer, loss
 
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
         logits = self.scorer(encoded)
@@ -49,6 +43,4 @@ class ClassificationTask(SingleLabelTask):
         return ClassificationHead(scorer, CrossEntropy(self.class_weights()))
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
-        return sequence_form(
-            self, require_head(head, ClassificationHead), tokenizer, self.labels, "single_label_classification"
-        )
+        return sequence_form(self, head, ClassificationHead, tokenizer, self.labels, "single_label_classification")

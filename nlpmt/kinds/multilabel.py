@@ -20,10 +20,7 @@ from nlpmt.metrics import Metric
 from nlpmt.metrics.sets import set_metrics
 from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
 from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
-from nlpmt.tasks.hf_export import (
-    ExportForm,
-    require_head,
-)
+from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.labels import distinct_labels, spelling
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
@@ -38,8 +35,7 @@ class MultilabelHead(SequenceHead):
     weights: Tensor | None
 
     def __init__(self, scorer: nn.Module, weights: Sequence[float] | None) -> None:
-        super().__init__()
-        self.scorer = scorer
+        super().__init__(scorer)
         self.register_buffer("weights", None if weights is None else torch.tensor(weights).float(), persistent=False)
 
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
@@ -125,9 +121,8 @@ class MultilabelTask(LabelledTask):
 
     def survey(self, examples: Iterable[Example]) -> dict[str, Any]:
         read = count()  # advanced once for each example, as the survey streams through them
-        return super().survey(example for example, _ in zip(examples, read, strict=False)) | {
-            "example_count": next(read)
-        }
+        found = super().survey(example for example, _ in zip(examples, read, strict=False))
+        return found | {"example_count": next(read)}
 
     def class_weights(self) -> list[float] | None:
         """The weight of each label's positive examples. `balanced` gives them as much in all as the negative ones."""
@@ -147,9 +142,7 @@ class MultilabelTask(LabelledTask):
         return MultilabelHead(SequenceScorer(backbone, self.options.head, len(self.labels)), self.class_weights())
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
-        return sequence_form(
-            self, require_head(head, MultilabelHead), tokenizer, self.labels, "multi_label_classification"
-        )
+        return sequence_form(self, head, MultilabelHead, tokenizer, self.labels, "multi_label_classification")
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {

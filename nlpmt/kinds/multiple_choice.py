@@ -39,8 +39,7 @@ class MultipleChoiceHead(SequenceHead):
     reads_only_scorer = True
 
     def __init__(self, scorer: SequenceScorer) -> None:
-        super().__init__()
-        self.scorer = scorer
+        super().__init__(scorer)
         # The last bias moves all options alike. Its gradient is rounding noise, which Adam would follow at full speed.
         output = scorer.layers[-1]
         if isinstance(output, nn.Linear) and output.bias is not None:

@@ -14,7 +14,7 @@ from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import REGRESSION_METRICS
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, SequenceHead, SequenceScorer
 from nlpmt.tasks import Declaration, Task, register_kind
-from nlpmt.tasks.hf_export import ExportForm, require_head
+from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 _REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little
@@ -24,8 +24,8 @@ class RegressionHead(SequenceHead):
     reads_only_scorer = True
 
     def __init__(self, scorer: nn.Module, scale: float) -> None:
-        super().__init__()
-        self.scorer, self.scale = scorer, scale
+        super().__init__(scorer)
+        self.scale = scale
 
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
         values = self.scorer(encoded)
@@ -83,7 +83,7 @@ class RegressionTask(Task):
         return (*SEQUENCE_KEYS, "label_scale")
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
-        return sequence_form(self, require_head(head, RegressionHead), tokenizer, [self.name], "regression")
+        return sequence_form(self, head, RegressionHead, tokenizer, [self.name], "regression")
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {"gold": [example.label for example in batch["examples"]], "predicted": out["logits"].flatten().tolist()}

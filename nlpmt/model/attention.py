@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from nlpmt.kernels import varlen
-from nlpmt.model.layout import Layout
+from nlpmt.model.layout import Layout, Regrouping
 from nlpmt.model.randomness import current_keys, keyed_dropout
-from nlpmt.model.regrouping import Regrouping
 
 NAME = "nlpmt"
 TOKENS_PER_RUN = 40  # from this mean size on, one call for each run of equal lengths beats regrouping on a CPU

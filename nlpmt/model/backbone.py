@@ -14,7 +14,7 @@ from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
 from nlpmt.model.randomness import seeded
-from nlpmt.process_state import log_level
+from nlpmt.process_state import log_level, progress_bars, restored
 
 # These models' position ids start at pad_token_id + 1.
 _POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "mpnet")
@@ -152,13 +152,6 @@ def quiet_transformers() -> Iterator[None]:
     """Silence the progress bars of transformers, and its warnings about unused weights."""
     from transformers.utils import logging as hf_logging
 
-    level, bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
-    hf_logging.set_verbosity_error()
-    hf_logging.disable_progress_bar()
-    try:
-        with log_level(logging.getLogger("huggingface_hub"), logging.ERROR):
-            yield
-    finally:
-        hf_logging.set_verbosity(level)
-        if bars:
-            hf_logging.enable_progress_bar()
+    verbosity = restored(hf_logging.get_verbosity, hf_logging.set_verbosity, logging.ERROR)
+    with verbosity, log_level(logging.getLogger("huggingface_hub"), logging.ERROR), progress_bars(hf_logging, False):
+        yield

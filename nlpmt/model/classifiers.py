@@ -1,6 +1,7 @@
 """Layers that turn token vectors into scores: transformers' own for each architecture, and jiant's three."""
 
 from collections import OrderedDict
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -40,9 +41,12 @@ class SequenceScorer(nn.Module):
 class SequenceHead(Head):
     """A head over a `scorer`, which gives scores for each sequence."""
 
-    scorer: nn.Module
     reads_only_scorer = False
     """`forward` reads no token vectors itself. A subclass with its own `forward` must promise that again."""
+
+    def __init__(self, scorer: nn.Module, loss: Any = None) -> None:
+        super().__init__()
+        self.scorer, self.loss = scorer, loss
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -118,7 +118,7 @@ class DistributedStrategy(Strategy):
 
     @contextmanager
     def _collective_errors(self) -> Iterator[None]:
-        """Raise LostContact if a collective fails. gloo raises plain RuntimeErrors, so their text is matched."""
+        """Raise CollectiveError if a collective fails. gloo raises plain RuntimeErrors, so their text is matched."""
         try:
             yield
         except RuntimeError as error:

@@ -1,14 +1,18 @@
-"""The tables as terminal text, Markdown and LaTeX, and the scores at full precision as CSV."""
+"""Writes a study: the tables as terminal text, Markdown and LaTeX, and the scores at full precision as CSV."""
 
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
+from filelock import FileLock
 from rich import box
 from rich.table import Table as Grid
 from rich.text import Text
 
+from nlpmt import extras, storage
 from nlpmt.console import plain_text
+from nlpmt.errors import UserError
 from nlpmt.report import averages, tables, text
 from nlpmt.report.groups import mean_and_spread, shown
 from nlpmt.report.study import Study
@@ -127,3 +131,30 @@ def _filled(*candidates: Table) -> list[Table]:
 
 def _headers(table: Table) -> Iterator[tuple[str, str]]:
     return zip(table.header, table.subheader or [""] * len(table.header), strict=True)
+
+
+_TEXTS = {
+    "report.csv": groups_csv,
+    "report-runs.csv": runs_csv,
+    "report.md": markdown,
+    "report.tex": latex,
+}
+
+
+def write_report(study: Study, folder: Path) -> list[Path]:
+    """The page comes last, as only it needs the optional libraries."""
+    written = [_write(folder / name, form(study)) for name, form in _TEXTS.items()]
+    extras.require("report.html", "matplotlib", "jinja2")
+    from nlpmt.report.page import render
+
+    return [*written, _write(folder / "report.html", render(study))]
+
+
+def _write(path: Path, text: str) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(".report.lock")):
+            storage.write_text(path, text)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Name another folder with --to.") from error
+    return path

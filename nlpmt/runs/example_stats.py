@@ -3,7 +3,6 @@
 The task's metrics and its `ReportSection` make them when it is scored, so a report needs neither torch nor plugins.
 """
 
-import hashlib
 import json
 import zipfile
 import zlib
@@ -17,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from nlpmt import storage
+from nlpmt.hashing import file_digest
 from nlpmt.metrics import Line, ReportSection
 from nlpmt.metrics.sufficient_stats import FORMULAS, Statistics
 from nlpmt.run_files import FORMAT
@@ -71,7 +71,7 @@ def _in_words(value: object) -> str:
 def save(stats: ExampleStats, predictions: Path) -> None:
     """One NumPy archive: the sparse matrix of each metric, and the rest as JSON."""
     about = {**vars(stats), "statistics": {name: own.terms for name, own in stats.statistics.items()}}
-    about |= {"format": FORMAT, "predictions_sha256": hashlib.sha256(predictions.read_bytes()).hexdigest()}
+    about |= {"format": FORMAT, "predictions_sha256": file_digest(predictions)}
     arrays: dict[str, Any] = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
     for number, own in enumerate(stats.statistics.values()):
         entries = own.matrix.tocoo()
@@ -85,7 +85,7 @@ def load(predictions: Path, metric: str) -> ExampleStats | None:
     try:
         with np.load(_path(predictions)) as arrays:
             about = json.loads(arrays["about"].tobytes())
-            if about["predictions_sha256"] != hashlib.sha256(predictions.read_bytes()).hexdigest():
+            if about["predictions_sha256"] != file_digest(predictions):
                 return None
             stats = ExampleStats(**{name: about[name] for name in ExampleStats.__dataclass_fields__})
             stats.statistics = {}

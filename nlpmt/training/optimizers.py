@@ -9,11 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from nlpmt.config import TrainOptions
+from nlpmt.config.schema import SCHEDULED_OPTIMIZERS, TrainOptions
 from nlpmt.model import MultiTaskModel
 from nlpmt.parallel.threads import balanced, in_threads
-
-SCHEDULED = ("adamw", "bert_adam")  # these warm up, then decay linearly
 
 
 class BertAdam(optim.Optimizer):
@@ -100,7 +98,7 @@ class Schedule:
     """Linear warm-up and decay: the factor on the peak learning rate at each step."""
 
     def __init__(self, options: TrainOptions, last_step: int | None, val_interval: int) -> None:
-        self.horizon = last_step if options.optimizer in SCHEDULED else None
+        self.horizon = last_step if options.optimizer in SCHEDULED_OPTIMIZERS else None
         self.warmup = 0.0
         if self.horizon and options.optimizer == "bert_adam":  # as in jiant, round up to a whole validation interval
             self.horizon = math.ceil(self.horizon / val_interval) * val_interval

@@ -1,13 +1,14 @@
-"""Reads Parquet files."""
+"""Reads Parquet files, with the class names that Hugging Face's `datasets` stores in their metadata."""
 
 import gzip
 import io
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nlpmt.data.readers import classlabels, limits
+from nlpmt.data.readers import limits
 from nlpmt.data.readers.columns import Header
 from nlpmt.data.readers.dialect import DETECT, Column, Dialect
 from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
@@ -35,8 +36,8 @@ def read_parquet(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
             limits.check_unpacked_size(path, size, "save it without compression")
             names = table.schema_arrow.names
             header = Header(str(path), names, len(names))
-            features = classlabels.features_of(table.schema_arrow.metadata)
-            decoders = {at: classlabels.decoder(features[name]) for at, name in enumerate(names) if name in features}
+            features = _features_of(table.schema_arrow.metadata)
+            decoders = {at: _decoder(features[name]) for at, name in enumerate(names) if name in features}
             origin.class_names = partial(_class_names, features, names, header)
             batches = table.iter_batches(batch_size=1024)
             rows = (list(cells) for batch in batches for cells in zip(*map(_values, batch.columns), strict=True))
@@ -58,7 +59,7 @@ def _class_names(features: Mapping[str, Any], names: Sequence[str], header: Head
     if header.find(column) is None and isinstance(column, str):
         column, *path = column.split(".")
     at = header.find(column)
-    return () if at is None else classlabels.names_of(features.get(names[at]), path)
+    return () if at is None else _names_of(features.get(names[at]), path)
 
 
 def _values(column: Any) -> list[Any]:
@@ -66,3 +67,58 @@ def _values(column: Any) -> list[Any]:
     import pyarrow as pa
 
     return (column.cast(pa.string()) if pa.types.is_temporal(column.type) else column).to_pylist()
+
+
+_NO_LABEL = -1
+
+
+def _features_of(metadata: Mapping[bytes, bytes] | None) -> dict[str, Any]:
+    """The features of the columns that hold class labels. Raises ValueError if the metadata is not JSON."""
+    described = json.loads((metadata or {}).get(b"huggingface", b"{}"))
+    for key in ("info", "features"):
+        described = described.get(key) if isinstance(described, dict) else None
+    features = described if isinstance(described, dict) else {}
+    return {name: feature for name, feature in features.items() if '"ClassLabel"' in json.dumps(feature)}
+
+
+def _names_of(feature: Any, path: Sequence[str] = ()) -> Sequence[str]:
+    """The class names of a label or a list of labels, in order. `path` leads to it through nested fields."""
+    feature = _item(feature)
+    for step in path:
+        feature = _item(feature.get(step)) if isinstance(feature, dict) else None
+    is_label = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    return tuple(map(str, feature["names"])) if is_label and isinstance(feature.get("names"), list) else ()
+
+
+def _decoder(feature: Any) -> Callable[[Any], Any]:
+    """A function that replaces the class numbers in a value by names, and raises ValueError at an unknown number.
+
+    The label -1 becomes None, or "" inside a list.
+    """
+    names, inner = _names_of(feature), _item(feature)
+    is_struct = isinstance(inner, dict) and not isinstance(inner.get("_type"), str)
+    members = {key: _decoder(member) for key, member in inner.items()} if is_struct else {}
+
+    def decode(value: Any, no_label: str | None = None) -> Any:
+        if isinstance(value, list):
+            return [decode(item, "") for item in value]
+        if isinstance(value, dict):
+            return {key: members[key](item) if key in members else item for key, item in value.items()}
+        if not names or type(value) is not int:
+            return value
+        if not _NO_LABEL <= value < len(names):
+            raise ValueError(
+                f"the row holds the class {value}, and the file's metadata names only 0 to {len(names) - 1}"
+            )
+        return no_label if value == _NO_LABEL else names[value]
+
+    return decode
+
+
+def _item(feature: Any) -> Any:
+    """The feature of a list's items. `datasets` writes a list as `[item]`, or as a Sequence or List with `feature`."""
+    if isinstance(feature, list) and feature:
+        return _item(feature[0])
+    if isinstance(feature, dict) and isinstance(feature.get("_type"), str) and "feature" in feature:
+        return _item(feature["feature"])
+    return feature

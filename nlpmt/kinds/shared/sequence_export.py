@@ -13,7 +13,11 @@ from nlpmt.tasks.inputs.fields import Fields
 _LONGEST_PROBE = 1024
 
 
-def sequence_form(task: Task, head: Any, tokenizer: Tokenizer, names: Sequence[str], problem_type: str) -> ExportForm:
+def sequence_form(
+    task: Task, head: Any, cls: type, tokenizer: Tokenizer, names: Sequence[str], problem_type: str
+) -> ExportForm:
+    hf_export.require_head(head, cls)
+
     def ask(model: Any, stock: Any, example: Example) -> Tensor:
         return model(**stock(example.text, example.text_b, truncation=True, return_tensors="pt")).logits[0]
 
