@@ -98,7 +98,7 @@ def test_a_lower_error_is_better(tmp_path):
     [
         (answers(71), "new: its predictions give accuracy = 0.71, and results.json has 0.7"),
         (answers(70)[:-1], "has 99 lines for 100 examples"),
-        ([*answers(70)[:4], [1], *answers(70)[5:]], "rte_val.jsonl, line 5, is not a prediction"),
+        ([*answers(70)[:4], [1], *answers(70)[5:]], "rte_val.jsonl: line 5 is not a prediction"),
         ([line | {"probabilities": None} for line in answers(70)], "do not have the fields of a classification task"),
         ([line | {"text": "other"} for line in answers(70)], "the two sides scored different examples"),
         (None, "rte_val.jsonl: No such file"),

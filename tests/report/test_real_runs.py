@@ -29,7 +29,7 @@ def test_every_kinds_scores_are_recomputed_from_its_predictions(lab):
         kind, lines = trial.scored_with["kind"], read_predictions(trial)
         stored = {name: value for name, value in trial.metrics.items() if name != "loss"}
         for name, value in stored.items():
-            kept = example_stats.load(trial.run.path / "predictions" / f"{trial.task}_val.jsonl", name)
+            kept = example_stats.load(trial.run.folder.path / "predictions" / f"{trial.task}_val.jsonl", name)
             rebuilt = stats_from_lines(kind, name, lines)
             assert kept.statistics[name].value() == pytest.approx(value)
             resampled = bootstrap.resample([stats.statistics[name] for stats in (kept, rebuilt)], 20)

@@ -61,7 +61,7 @@ def test_columns_that_differ_only_by_case_are_two(tmp_path):
 def test_real_corpora(real_data):
     def sizes(kind, folder, train, val, test=None):
         paths = [f"{folder}/{name}" if isinstance(name, str) else name for name in (train, val, test)]
-        task = surveyed(declare(kind, **dict(zip(("train", "val"), paths, strict=True)))(data_dir=real_data))
+        task = surveyed(declare(kind, **dict(zip(("train", "val", "test"), paths, strict=True)))(data_dir=real_data))
         return [len(read(task, split=split)) for split in ("train", "val", "test")[: 2 + bool(test)]]
 
     wnut = ("wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated")
