@@ -110,9 +110,8 @@ class _Bench:
             self.task.options = options
 
     def check_replicas(self) -> None:
-        self.task.update_metrics(
-            self.strategy(1).evaluate(self.batch, ForwardSpec(self.task.head_name)).outputs, self.batch
-        )
+        first = self.strategy(1).evaluate(self.batch, ForwardSpec(self.task.head_name))
+        self.task.update_metrics(first.outputs, self.batch)
         before, seen = self.task.get_metrics(), []
         self.model.train()
         for replicas in (1, 3):
@@ -124,10 +123,8 @@ class _Bench:
             self.model.zero_grad()
         self.require(self.task.get_metrics(reset=True) == before, "the forward pass changes the metrics.")
         for name, alone in seen[0].items():
-            shared, scale = (
-                seen[1][name],
-                max(1.0, float(alone.nan_to_num(0, 0, 0).abs().max()) if alone.numel() else 0),
-            )
+            shared = seen[1][name]
+            scale = max(1.0, float(alone.nan_to_num(0, 0, 0).abs().max()) if alone.numel() else 0)
             self.require(
                 alone.shape == shared.shape and torch.allclose(alone, shared, 0, _TOLERANCE * scale),
                 f"{name if name.startswith('the') else 'the gradient of ' + name} depends on the number of replicas. "
@@ -146,9 +143,8 @@ class _Bench:
                     return last
         fell = last.metrics["loss"] <= _OVERFITTED * first.metrics["loss"]
         problem = "the loss falls, but the metrics do not show it" if fell else "the loss does not fall far enough"
-        raise AssertionError(
-            f"{self.task.name}: {problem}: from {first.metrics} to {last.metrics} in {max_steps} steps."
-        )
+        change = f"from {first.metrics} to {last.metrics} in {max_steps} steps"
+        raise AssertionError(f"{self.task.name}: {problem}: {change}.")
 
     def shows_it(self, first: Score, last: Score) -> bool:
         """A validation metric with a best value comes near it, and any other improves."""
@@ -193,9 +189,8 @@ def _tiny_model(folder: Path, examples: Sequence[Example]) -> Path:
     text = " ".join(_strings([[example.text, example.text_b, example.choices, example.meta] for example in examples]))
     words = sorted({word for word, _ in BertPreTokenizer().pre_tokenize_str(text)})
     letters = sorted(set("".join(words)) | {"a", "b"})
-    pieces = dict.fromkeys(
-        ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, *letters, *(f"##{c}" for c in letters)]
-    )
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    pieces = dict.fromkeys([*special, *words, *letters, *(f"##{c}" for c in letters)])
     tokenizer = transformers.BertTokenizer({piece: i for i, piece in enumerate(pieces)}, do_lower_case=False)
     sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
     config = transformers.BertConfig(vocab_size=len(pieces), initializer_range=0.05, **sizes)

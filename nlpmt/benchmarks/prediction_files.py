@@ -19,17 +19,12 @@ class GlueFiles(Task):
     def benchmark_files(self, lines: Sequence[Line], split: str, strict: bool) -> Mapping[str, str]:
         files = {}
         for name, stem, part in self.file_parts(lines, split) if self.stem else ():
+            header, rows = ["index", "prediction"], list(enumerate(self.submitted(line["prediction"]) for line in part))
             if strict:
-                rows: list[Sequence[object]] = [(i, self.submitted(line["prediction"])) for i, line in enumerate(part)]
-                files[f"{stem}.tsv" if split == "test" else f"{stem}_{split}.tsv"] = tsv(("index", "prediction"), rows)
+                files[f"{stem}.tsv" if split == "test" else f"{stem}_{split}.tsv"] = tsv(header, rows)
             else:
-                rows = [
-                    (i, self.submitted(line["prediction"]), *_sentences(line), self.true_label(line["label"]))
-                    for i, line in enumerate(part)
-                ]
-                files[f"{name}_{split}.tsv"] = tsv(
-                    ("index", "prediction", "sentence_1", "sentence_2", "true_label"), rows
-                )
+                full = [(*rows[i], *_sentences(line), self.true_label(line["label"])) for i, line in enumerate(part)]
+                files[f"{name}_{split}.tsv"] = tsv([*header, "sentence_1", "sentence_2", "true_label"], full)
         return files
 
     def file_parts(self, lines: Sequence[Line], split: str) -> list[tuple[str, str, Sequence[Line]]]:

@@ -127,7 +127,5 @@ class Qasrl(SentenceQuestions):
     ]
 
     def benchmark_files(self, lines: Sequence[Line], split: str, strict: bool) -> Mapping[str, str]:
-        rows = [
-            (row, *(line["span"] or ("", "")), escape_formula(line["prediction"])) for row, line in enumerate(lines)
-        ]
+        rows = [(i, *(line["span"] or ("", "")), escape_formula(line["prediction"])) for i, line in enumerate(lines)]
         return {f"{self.name}_{split}.tsv": tsv(("", "preds_span_start", "preds_span_end", "preds_span_str"), rows)}

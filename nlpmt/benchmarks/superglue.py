@@ -96,15 +96,5 @@ class Winograd(SuperGlueFiles, SpanClassificationTask):
 
 
 ALIASES["wsc"] = "winograd-coreference"
-GROUPS["superglue"] = (
-    "boolq",
-    "broadcoverage-diagnostic",
-    "commitbank",
-    "copa",
-    "multirc",
-    "record",
-    "rte-superglue",
-    "wic",
-    "winogender-diagnostic",
-    "winograd-coreference",
-)
+_SCORED = ("boolq", "commitbank", "copa", "multirc", "record", "rte-superglue", "wic", "winograd-coreference")
+GROUPS["superglue"] = tuple(sorted([*_SCORED, "broadcoverage-diagnostic", "winogender-diagnostic"]))

@@ -1,11 +1,11 @@
 """The commands for the public benchmarks: `download` and `submit`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from nlpmt import console
 from nlpmt.cli.options import command_parser
+from nlpmt.config.layers import default_folders
 from nlpmt.submit import BOARDS, submit
 
 
@@ -16,13 +16,8 @@ def download_command(arguments: Sequence[str]) -> None:
         "Only missing files are fetched, and none is ever overwritten. To fetch one again, delete it.",
     )
     parser.add_argument("names", nargs="+", metavar="NAMES", help="tasks, aliases or the groups glue and superglue")
-    parser.add_argument(
-        "--to",
-        type=Path,
-        default=os.environ.get("JIANT_DATA_DIR") or "data",
-        metavar="DIR",
-        help="the data folder; by default JIANT_DATA_DIR or data, as for data_dir",
-    )
+    data_dir = default_folders()["data_dir"]
+    parser.add_argument("--to", type=Path, default=data_dir, metavar="DIR", help="by default JIANT_DATA_DIR or data")
     options = parser.parse_args(arguments)
 
     from nlpmt.benchmarks.download import download
@@ -39,14 +34,8 @@ def submit_command(arguments: Sequence[str]) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="run folders")
     parser.add_argument("--to", required=True, type=Path, metavar="FILE.zip", help="the archive to write")
     parser.add_argument("--benchmark", type=str.lower, choices=BOARDS, help="needed if the runs have tasks of both")
-    parser.add_argument(
-        "--prefer",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="RUN",
-        help="the run to take a task from where several have it; may repeat, and the first wins",
-    )
+    prefer = "the run to take a task from where several have it; may repeat, and the first wins"
+    parser.add_argument("--prefer", action="append", default=[], type=Path, metavar="RUN", help=prefer)
     parser.add_argument("--partial", action="store_true", help="write the archive even if tasks are missing")
     parser.add_argument("--force", action="store_true", help="replace a different file at FILE.zip")
     options = parser.parse_args(arguments)

@@ -11,14 +11,8 @@ def command_parser(command: str, description: str, epilog: str | None = None) ->
 def config_parser(command: str, description: str, epilog: str | None = None) -> argparse.ArgumentParser:
     """A parser with --config and --overrides."""
     parser = command_parser(command, description, epilog)
-    parser.add_argument(
-        *("--config", "--config_file", "-c"),
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="FILE",
-        help="HOCON files; later ones win",
-    )
+    flags = ("--config", "--config_file", "-c")
+    parser.add_argument(*flags, nargs="+", action="extend", default=[], metavar="FILE", help="HOCON; later files win")
     add_overrides(parser, 'settings such as "lr = 1e-5, batch_size = 8"')
     return parser
 

@@ -15,24 +15,14 @@ _WIDTH_IN_A_PIPE = 200
 
 def report_command(arguments: Sequence[str]) -> None:
     parser = command_parser(
-        "report",
-        "Compare every run under a folder. Prints a table, and writes report.html, .csv, .md and .tex there.",
+        "report", "Compare every run under a folder. Prints a table, and writes report.html, .csv, .md and .tex there."
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="a project, an experiment or one run")
-    parser.add_argument(
-        "--baseline",
-        metavar="WHICH",
-        help="a run, a row's label, or a setting such as lr=2e-5; in a transfer grid, single task by default",
-    )
+    baseline = "a run, a row's label, or a setting such as lr=2e-5; in a transfer grid, single task by default"
+    parser.add_argument("--baseline", metavar="WHICH", help=baseline)
     parser.add_argument("--split", choices=("val", "test", "train"), default="val", help="val by default")
-    parser.add_argument(
-        "--metric",
-        type=_task_and_metric,
-        action="append",
-        default=[],
-        metavar="TASK=NAME",
-        help="another metric than the task's val_metric; may repeat",
-    )
+    metric = "another metric than the task's val_metric; may repeat"
+    parser.add_argument("--metric", type=_task_metric, action="append", default=[], metavar="TASK=NAME", help=metric)
     parser.add_argument("--to", type=Path, metavar="DIR", help="write the files there instead")
     options = parser.parse_args(arguments)
 
@@ -59,7 +49,7 @@ def _report(options: argparse.Namespace) -> None:
     print("", *(f"Wrote {printable(path)}" for path in written), sep="\n")
 
 
-def _task_and_metric(text: str) -> tuple[str, str]:
+def _task_metric(text: str) -> tuple[str, str]:
     task, _, metric = (part.strip() for part in text.partition("="))
     if not (task and metric):
         raise argparse.ArgumentTypeError(f"{text!r} should be TASK=NAME, such as mrpc=f1")

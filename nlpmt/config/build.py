@@ -1,4 +1,4 @@
-"""Assemble the checked Config from the layers."""
+"""Builds the checked `Config` from the merged files and overrides."""
 
 import os
 from dataclasses import replace
@@ -108,10 +108,7 @@ def _folder_name(top: Scope, key: str, default: str) -> str:
     path = Path(name)
     if path.is_absolute() or ".." in path.parts or not path.parts:
         folder = key.replace("name", "dir")
-        raise top.error(
-            key,
-            f"{key} = {name!r} is not a folder inside project_dir. To write elsewhere, set {folder} or project_dir.",
-        )
+        raise top.error(key, f"{key} = {name!r} is not a folder inside project_dir. To write elsewhere, set {folder}.")
     if not name.isprintable() or any(len(os.fsencode(part)) > MAX_NAME_BYTES for part in path.parts):
         raise top.error(key, f"{key} must be at most {MAX_NAME_BYTES} bytes, with no tabs or line breaks.")
     return name

@@ -1,4 +1,4 @@
-"""Refuse settings that are each valid but do not go together."""
+"""Refuses settings that are each valid but do not go together."""
 
 import os
 
@@ -49,9 +49,7 @@ def _check_lender(task: str, config: Config, settings: Settings, names: TaskName
         scope = settings.top
     if lender is None:
         if task in names.diagnostics:
-            raise scope.error(
-                "use_classifier", f"{task} is never trained. Set {task}.use_classifier to lend it a head."
-            )
+            raise scope.error("use_classifier", f"{task} is never trained. Lend it a head with {task}.use_classifier.")
         return
     if lender in config.task_options and (further := config.task_options[lender].use_classifier):
         problem = f"which itself borrows that of {further}. Name a task that has its own head."

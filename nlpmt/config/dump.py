@@ -1,4 +1,4 @@
-"""Write a Config as HOCON that reads back to the same Config."""
+"""Writes a Config as HOCON that reads back to the same Config."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Which settings make a run the run it is."""
+"""Lists the settings that define a run: those that may not change when it resumes, and that its default name hashes."""
 
 import hashlib
 import json

@@ -24,11 +24,9 @@ def keys_of(options: type) -> dict[str, Key]:
     # A plugin may postpone its annotations, which leaves them as text.
     types = get_type_hints(options) if any(isinstance(field.type, str) for field in fields(options)) else {}
     return {
-        field.name: Key(
-            field.name, types.get(field.name, field.type), None if field.default is MISSING else field.default, about
-        )
-        for field in fields(options)
-        if (about := field.metadata.get("about"))
+        f.name: Key(f.name, types.get(f.name, f.type), None if f.default is MISSING else f.default, about)
+        for f in fields(options)
+        if (about := f.metadata.get("about"))
     }
 
 
@@ -75,10 +73,7 @@ TARGET = {
 }
 GLOBAL = keys_of(Config) | keys_of(schema.DeviceOptions) | keys_of(schema.EncoderOptions) | PER_TASK | TARGET
 
-ALIASES = {
-    "pytorch_transformers_output_mode": "transformers_output_mode",
-    "pytorch_transformers_max_layer": "transformers_max_layer",
-}
+ALIASES = {f"pytorch_{key}": key for key in ("transformers_output_mode", "transformers_max_layer")}
 RENAMED = {
     "task_patience": "lr_patience",
     "do_train": "do_pretrain",

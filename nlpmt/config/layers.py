@@ -1,4 +1,4 @@
-"""Read config files and overrides as far as is possible without knowing the tasks."""
+"""Reads and merges config files and overrides, before the plugins load and the tasks are known."""
 
 import functools
 import os

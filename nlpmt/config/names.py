@@ -1,4 +1,4 @@
-"""What the config needs to know about the tasks that exist."""
+"""Resolves the task names, aliases and groups in a config."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -35,10 +35,6 @@ class TaskNames:
 
     def expand(self, words: Iterable[str], key: str, origin: Origin) -> tuple[str, ...]:
         """A task list as sorted registered names."""
-        members = [
-            member.strip()
-            for word in words
-            for part in word.split(",")
-            for member in self.groups.get(part.strip(), (part,))
-        ]
+        parts = (part.strip() for word in words for part in word.split(","))
+        members = [member for part in parts for member in self.groups.get(part, (part,))]
         return tuple(sorted({self.require(m, key, origin, self.groups) for m in members if m not in ("", "none")}))

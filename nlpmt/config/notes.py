@@ -1,4 +1,4 @@
-"""Say which of the keys that were set have no effect in this run."""
+"""Finds the keys that were set but have no effect in this run, for the log."""
 
 import os
 from collections import defaultdict
@@ -14,7 +14,7 @@ from nlpmt.config.schema import SCHEDULED_OPTIMIZERS, Config, TrainOptions
 from nlpmt.config.settings import Scope, Settings
 
 Reasons = dict[str, str]  # key -> why it has no effect
-NO_PRETRAINING = "there is no pretraining"
+NO_PRETRAINING, NO_TARGETS = "there is no pretraining", "there is no target training"
 # For each key of a task's block, the global key that it is laid over.
 _SOURCES = {key: key for key in keys.PER_TASK} | {twin: name for name, twin in keys.TARGET_TWINS.items()}
 
@@ -25,20 +25,20 @@ class _Reader:
 
     task: str | None
     sources: Mapping[str, str]
-    idle: Reasons
+    unused: Reasons
 
 
 def collect_notes(config: Config, settings: Settings, names: TaskNames, root: Block) -> tuple[str, ...]:
-    """Sentences for the log: the idle global keys, those in the tasks' blocks, and then the warnings."""
+    """Sentences for the log: the unused global keys, those in the tasks' blocks, and then the warnings."""
     readers = list(_readers(config, names))
-    notes = _sentences("", _idle_globals(config, settings, readers), settings.top, _changed(settings.top, {}))
+    notes = _sentences("", _unused_globals(config, settings, readers), settings.top, _changed(settings.top, {}))
     inherited = {key: settings.top.values[source] for key, source in _SOURCES.items() if source in settings.top.values}
     for task, scope in sorted(settings.blocks.items()):
-        idle = dict.fromkeys(keys.PER_TASK, f"{task} is in no task list")
+        unused = dict.fromkeys(keys.PER_TASK, f"{task} is in no task list")
         if task in config.task_options:
-            idle = {key: why for reader in readers if reader.task == task for key, why in reader.idle.items()}
+            unused = {key: why for reader in readers if reader.task == task for key, why in reader.unused.items()}
         lender = {"use_classifier": names.lenders.get(task)}
-        notes += _sentences(f"{task}.", idle, scope, _changed(scope, inherited | lender))
+        notes += _sentences(f"{task}.", unused, scope, _changed(scope, inherited | lender))
     if isinstance(root.entries.get("sweep"), Block):
         notes.append("The sweep block is not applied: this is one run. To run its cells, use nlpmt sweep.")
     return (*notes, *_warnings(config, settings.top, names))
@@ -46,20 +46,15 @@ def collect_notes(config: Config, settings: Settings, names: TaskNames, root: Bl
 
 def _changed(scope: Scope, inherited: Mapping[str, object]) -> list[str]:
     """The keys that the user has set to something other than what they would be anyway."""
-    return [
-        key
-        for key, value in scope.values.items()
-        if key in scope.origins
-        and not scope.origins[key].bundled
-        and value != inherited.get(key, keys.GLOBAL[key].default)
-    ]
+    own = (key for key in scope.values if key in scope.origins and not scope.origins[key].bundled)
+    return [key for key in own if scope.values[key] != inherited.get(key, keys.GLOBAL[key].default)]
 
 
-def _sentences(prefix: str, idle: Reasons, scope: Scope, changed: list[str]) -> list[str]:
+def _sentences(prefix: str, unused: Reasons, scope: Scope, changed: list[str]) -> list[str]:
     grouped = defaultdict(list)
     for key in changed:
-        if key in idle:
-            grouped[idle[key]].append(prefix + key)
+        if key in unused:
+            grouped[unused[key]].append(prefix + key)
     for key, node in scope.ignored.items():
         if key not in ("sent_enc", "tokenizer") and _differs(node, jiant_defaults().get(key)):
             probing = key.startswith("edge")
@@ -74,100 +69,93 @@ def _differs(node: Node, default: Node | None) -> bool:
     if isinstance(node, Block):
         entries = default.entries if isinstance(default, Block) else {}
         return any(_differs(child, entries.get(name)) for name, child in node.entries.items())
-    return not node.origin.bundled and not (
-        isinstance(node, Text) and isinstance(default, Text) and node.text == default.text
-    )
+    same = isinstance(node, Text) and isinstance(default, Text) and node.text == default.text
+    return not same and not node.origin.bundled
 
 
 def _readers(config: Config, names: TaskNames) -> Iterator[_Reader]:
     if config.do_pretrain:
-        idle = _idle_training(config.pretraining, config, len(config.pretrain_tasks))
-        yield _Reader(None, {key: key for key in keys.TRAINING}, idle)
+        unused = _unused_training(config.pretraining, config, len(config.pretrain_tasks))
+        yield _Reader(None, {key: key for key in keys.TRAINING}, unused)
     trained = trained_targets(config, names) if config.do_target_task_training else ()
     for task, options in config.task_options.items():
         if task in trained:
-            idle = _idle_training(options.target_training, config, 1)
+            unused = _unused_training(options.target_training, config, 1)
         else:
             why = f"training keys in a task's block apply in target training, and {task} has none"
-            idle = dict.fromkeys(keys.TRAINING, why) | {"target_train_data_fraction": f"{task} has no target training"}
+            unused = dict.fromkeys(keys.TRAINING, why) | {
+                "target_train_data_fraction": f"{task} has no target training"
+            }
         if not (config.do_pretrain and task in config.pretrain_tasks):
-            idle["pretrain_data_fraction"] = f"{task} is not pretrained"
+            unused["pretrain_data_fraction"] = f"{task} is not pretrained"
         sources = {key: source for key, source in _SOURCES.items() if task in trained or key not in keys.TRAINING}
-        yield _Reader(task, sources, idle | _idle_head(task, config, names))
+        yield _Reader(task, sources, unused | _unused_head(task, config, names))
 
 
-def _idle_training(options: TrainOptions, config: Config, tasks: int) -> Reasons:
-    idle: Reasons = {}
+def _unused_training(options: TrainOptions, config: Config, tasks: int) -> Reasons:
+    unused: Reasons = {}
     if options.optimizer not in SCHEDULED_OPTIMIZERS:
         why = f"the optimizer is {options.optimizer}, not adamw or bert_adam"
-        idle |= dict.fromkeys(("weight_decay", "warmup_ratio"), why)
+        unused |= dict.fromkeys(("weight_decay", "warmup_ratio"), why)
     if options.optimizer == "adamw":
         plateau = ("min_lr", "lr_patience", "lr_decay_factor", "scheduler_threshold")
-        idle |= dict.fromkeys(plateau, "adamw has no plateau decay")
+        unused |= dict.fromkeys(plateau, "adamw has no plateau decay")
     else:
-        idle["adam_epsilon"] = f"the optimizer is {options.optimizer}, not adamw"
+        unused["adam_epsilon"] = f"the optimizer is {options.optimizer}, not adamw"
     if tasks == 1:
-        idle["dec_val_scale"] = "no phase averages the scores of several tasks"
+        unused["dec_val_scale"] = "no phase averages the scores of several tasks"
     if config.encoder.transfer_paradigm == "frozen":
-        idle["head_warmup_steps"] = "the encoder is frozen throughout"
-    return idle
+        unused["head_warmup_steps"] = "the encoder is frozen throughout"
+    return unused
 
 
-def _idle_head(task: str, config: Config, names: TaskNames) -> Reasons:
+def _unused_head(task: str, config: Config, names: TaskNames) -> Reasons:
     options = config.task_options[task]
     if options.use_classifier:
         return dict.fromkeys(set(keys.HEAD) - {"class_weights"}, f"{task} borrows the head of {options.use_classifier}")
     read, classifier = set(names.head_keys.get(task, keys.HEAD)), options.head.classifier
-    idle = dict.fromkeys(keys.HEAD.keys() - read, f"the head of {task} does not use that")
+    unused = dict.fromkeys(keys.HEAD.keys() - read, f"the head of {task} does not use that")
     for key in {"classifier_hid_dim", "classifier_dropout"} - read if "classifier" in read else ():
-        idle[key] = f"classifier = {classifier} is not mlp or fancy_mlp"
+        unused[key] = f"classifier = {classifier} is not mlp or fancy_mlp"
         if classifier in ("mlp", "fancy_mlp"):
-            del idle[key]
+            del unused[key]
     if "d_proj" in read and (config.encoder.transfer_paradigm != "frozen" or classifier == "auto"):
-        idle["d_proj"] = "the projection needs transfer_paradigm = frozen and a classifier other than auto"
-    return idle
+        unused["d_proj"] = "the projection needs transfer_paradigm = frozen and a classifier other than auto"
+    return unused
 
 
-def _idle_globals(config: Config, settings: Settings, readers: list[_Reader]) -> Reasons:
-    """A global key is idle when each of its readers either has no use for it or has a value of its own."""
-    idle = dict.fromkeys(keys.TRAINING, "nothing is trained") | dict.fromkeys(
-        keys.TARGET, "there is no target training"
-    )
+def _unused_globals(config: Config, settings: Settings, readers: list[_Reader]) -> Reasons:
+    """A global key is unused when each of its readers either has no use for it or has a value of its own."""
+    unused = dict.fromkeys(keys.TRAINING, "nothing is trained") | dict.fromkeys(keys.TARGET, NO_TARGETS)
     if config.do_target_task_training:
         for name, twin in keys.TARGET_TWINS.items():
-            idle[twin] = f"{NO_PRETRAINING}, and target training reads {name}"
+            unused[twin] = f"{NO_PRETRAINING}, and target training reads {name}"
     used = set()
     for reader in readers:
         own = settings.block(reader.task).values if reader.task else {}
         for key, source in reader.sources.items():
             if key in own:
-                idle[source] = "each task that could use it has its own value"
-            elif key in reader.idle:
-                idle[source] = reader.idle[key]
+                unused[source] = "each task that could use it has its own value"
+            elif key in reader.unused:
+                unused[source] = reader.unused[key]
             else:
                 used.add(source)
-    return {key: why for key, why in idle.items() if key not in used} | _idle_run_keys(config)
+    return {key: why for key, why in unused.items() if key not in used} | _unused_run_keys(config)
 
 
-def _idle_run_keys(config: Config) -> Reasons:
+def _unused_run_keys(config: Config) -> Reasons:
     encoder, frozen = config.encoder, config.encoder.transfer_paradigm == "frozen"
     mixing = ("weighting_method", "scaling_method", "early_stopping_method")
+    transfer = ("load_target_train_checkpoint", "target_train_data_fraction")
+    scoring = ("load_eval_checkpoint", "write_preds", "write_strict_glue_format")
     keeps_all = config.task_defaults.target_training.keep_all_checkpoints
     rules: list[tuple[bool, tuple[str, ...], str]] = [
         (config.pretraining.patience is None, ("early_stopping_method",), "patience is not set"),
         (len(config.pretrain_tasks) == 1, mixing, "there is only one pretraining task"),
         (not config.do_pretrain, (*mixing, "pretrain_data_fraction"), NO_PRETRAINING),
-        (
-            not config.do_target_task_training,
-            ("load_target_train_checkpoint", "target_train_data_fraction"),
-            "there is no target training",
-        ),
+        (not config.do_target_task_training, transfer, NO_TARGETS),
         (not config.write_preds, ("write_strict_glue_format",), "write_preds names no split"),
-        (
-            not config.do_full_eval,
-            ("load_eval_checkpoint", "write_preds", "write_strict_glue_format"),
-            "do_full_eval is off",
-        ),
+        (not config.do_full_eval, scoring, "do_full_eval is off"),
         (keeps_all, ("delete_checkpoints_when_done",), "keep_all_checkpoints is on"),
         (config.devices.strategy in ("single", "dp"), ("ddp_port", "ddp_timeout"), "the strategy is not ddp"),
         (frozen, ("gradient_checkpointing",), "the encoder is frozen throughout"),

@@ -1,4 +1,4 @@
-"""Generate the key reference in docs/config.md: `python -m nlpmt.config.reference docs/config.md`."""
+"""Generates the key reference in docs/config.md: `python -m nlpmt.config.reference docs/config.md`."""
 
 import argparse
 from collections.abc import Mapping
@@ -25,10 +25,8 @@ SECTIONS = {
 
 def reference() -> str:
     """The marker, then a Markdown table for each group of keys, and for each kind that has keys of its own."""
-    own = {
-        f"Inside a declaration of `{kind}`": keys.own_keys(cls.declared_with)
-        for kind, cls in sorted(keys.KINDS.items())
-    }
+    kinds = sorted(keys.KINDS.items())
+    own = {f"Inside a declaration of `{kind}`": keys.own_keys(cls.declared_with) for kind, cls in kinds}
     tables = (f"### {title}\n\n{_table(group)}" for title, group in (SECTIONS | own).items() if group)
     return "\n\n".join([MARKER, *tables]) + "\n"
 

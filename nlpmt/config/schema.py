@@ -50,9 +50,7 @@ class DeviceOptions:
     """Where the work is done. Only `shards` changes the run."""
 
     # () is the CPU.
-    cuda: Literal["auto"] | tuple[int, ...] = resumable_key(
-        "auto", "The GPUs to use: one id or a list; -1 is the CPU.", low=0
-    )
+    cuda: Literal["auto"] | tuple[int, ...] = resumable_key("auto", "One GPU id, or a list; -1 is the CPU.", low=0)
     strategy: str = resumable_key("auto", "`auto`, `single`, `dp`, `ddp`, or a strategy from a plugin.")
     replicas: Literal["auto"] | int = resumable_key(
         "auto", "Model copies that share each batch; `auto` is one per GPU or core, up to `shards`.", low=1
@@ -65,9 +63,7 @@ class DeviceOptions:
         off=(0, -1),
     )
     precision: Literal["fp32", "bf16", "fp16"] = resumable_key("fp32", "The arithmetic of the forward pass.")
-    ddp_port: int | None = resumable_key(
-        None, "The port on which `ddp` workers meet; none picks a free one.", low=1, high=65535, off=(0,)
-    )
+    ddp_port: int | None = resumable_key(None, "The port of `ddp`; none picks a free one.", low=1, high=65535, off=(0,))
     ddp_timeout: float = resumable_key(600.0, "Seconds that a `ddp` worker waits for the others.", above=0)
 
 
@@ -77,9 +73,7 @@ class LoraOptions:
 
     rank: int = run_key(8, "The rank of each adapter; 0 switches LoRA off.", low=0)
     alpha: float = run_key(16.0, "An adapter's output is scaled by `alpha / rank`.", above=0)
-    targets: tuple[str, ...] = run_key(
-        (), "Names of the linear parts to adapt, such as `[query, value]`; none is all of them."
-    )
+    targets: tuple[str, ...] = run_key((), "The linear layers to adapt, such as `[query, value]`; none is all.")
 
 
 @dataclass(frozen=True)
@@ -88,18 +82,12 @@ class EncoderOptions:
 
     input_module: str = run_key("FacebookAI/roberta-base", "A Hugging Face model name or a local folder.")
     revision: str = run_key("main", "The branch, tag or commit of that model.")
-    transfer_paradigm: Literal["finetune", "frozen"] = run_key(
-        "finetune", "`frozen` keeps the encoder fixed in every phase."
-    )
+    transfer_paradigm: Literal["finetune", "frozen"] = run_key("finetune", "`frozen` never trains the encoder.")
     transformers_output_mode: Literal["none", "top", "only", "cat", "mix"] = run_key(
         "none", "What heads read: the top layer, the word embeddings (`only`), both (`cat`) or a learned `mix`."
     )
-    transformers_max_layer: int | None = run_key(
-        None, "The highest layer used; 0 is the embedding output.", low=0, off=(-1,)
-    )
-    split_invariant: bool = run_key(
-        True, "Keys dropout on the example, so that the number of devices does not change the run."
-    )
+    transformers_max_layer: int | None = run_key(None, "The highest layer used; 0 is the embeddings.", low=0, off=(-1,))
+    split_invariant: bool = run_key(True, "Keys dropout on the example, so that any number of devices gives one run.")
     lora: LoraOptions | None = run_key(None, "Trains adapters and heads alone; 1 takes the block's defaults.")
     packing: Literal["auto", "off"] = resumable_key("auto", "`off` forces padded batches.")
     gradient_checkpointing: bool = resumable_key(False, "Recomputes activations to save memory.")
@@ -112,13 +100,13 @@ class InputOptions:
 
     max_length: int | None = run_key(
         256,
-        "Tokens in one encoder input; none is the model's limit.",
+        "Tokens per input; none is the model's limit.",
         low=2,
         off=(-1,),
         derived="256; none if only `max_seq_len` is set",
     )
     max_seq_len: int | None = run_key(
-        None, "jiant's limit: each text field keeps this many tokens, less 2.", low=3, off=(-1,)
+        None, "jiant's limit: each text keeps this many tokens, less 2.", low=3, off=(-1,)
     )
     skip_bad_rows: bool = run_key(False, "Skips malformed training rows, and logs them, instead of stopping.")
 
@@ -136,9 +124,7 @@ class HeadOptions:
     pool_type: Literal["auto", "first", "final", "max", "mean"] = run_key(
         "auto", "How a sequence becomes one vector.", defines_head=True
     )
-    d_proj: int = run_key(
-        512, "The size of the projection before pooling, with a frozen encoder and one of jiant's classifiers.", low=1
-    )
+    d_proj: int = run_key(512, "The size of the projection before jiant's classifiers, on a frozen encoder.", low=1)
     span_classifier_loss_fn: Literal["softmax", "sigmoid"] = run_key(
         "softmax", "The loss of span heads.", defines_head=True
     )
@@ -149,10 +135,7 @@ class HeadOptions:
         None, "Loss weights: `balanced`, a list in label order, or a block by label name.", low=0
     )
     label_scale: float = run_key(
-        1.0,
-        "A regression head learns the label divided by this. Predictions are scaled back.",
-        above=0,
-        defines_head=True,
+        1.0, "A regression head learns label / this. Predictions are scaled back.", above=0, defines_head=True
     )
 
 
@@ -164,13 +147,9 @@ class TrainOptions:
     lr: float = run_key(2e-5, "The learning rate, at its peak if there is a schedule.", above=0)
     head_lr: float | None = run_key(None, "The heads' learning rate; none is `lr`.", above=0)
     weight_decay: float = run_key(0.01, "Decoupled decay in `adamw` and `bert_adam`.", low=0)
-    adam_epsilon: float = run_key(
-        1e-8, "Of `adamw`. 1e-6 keeps rounding from growing in long runs at high rates.", above=0
-    )
+    adam_epsilon: float = run_key(1e-8, "Of `adamw`. 1e-6 damps rounding in long runs at high rates.", above=0)
     max_grad_norm: float | None = run_key(1.0, "Clips the whole gradient's norm.", above=0, off=(0, -1))
-    warmup_ratio: float = run_key(
-        0.1, "The share of steps that `adamw` and `bert_adam` spend warming up.", low=0, high=1
-    )
+    warmup_ratio: float = run_key(0.1, "The fraction of steps in which `adamw` and `bert_adam` warm up.", low=0, high=1)
     head_warmup_steps: int = run_key(0, "Steps at the start in which only the heads move.", low=0)
     accumulation_steps: int = resumable_key(
         1, "Batches in one update. Its product with `batch_size` defines the run.", low=1
@@ -188,14 +167,10 @@ class TrainOptions:
         None, "Stops after this many validations, plus one, without a new best.", low=0, off=(-1,)
     )
     min_lr: float | None = run_key(None, "Stops when plateau decay takes the rate below this.", above=0, off=(0, -1))
-    lr_patience: int = run_key(
-        1, "Plateau decay follows this many validations, plus one, without a gain. Not with `adamw`.", low=0
-    )
+    lr_patience: int = run_key(1, "Like `patience`, for plateau decay of the rate. Not with `adamw`.", low=0)
     lr_decay_factor: float = run_key(0.5, "What plateau decay multiplies the rate by.", above=0, high=1)
     scheduler_threshold: float = run_key(1e-4, "The least gain that counts for plateau decay.", low=0)
-    dec_val_scale: float = run_key(
-        250.0, "In averages over tasks, a lower-is-better metric m counts as 1 - m / this.", above=0
-    )
+    dec_val_scale: float = run_key(250.0, "In averages, a lower-is-better metric m counts as 1 - m / this.", above=0)
     select: Literal["best", "last"] = run_key("best", "The checkpoint that a phase passes on and reports.")
     validate_at_start: bool = run_key(False, "Validates once before the first step.")
     keep_all_checkpoints: bool = resumable_key(False, "Keeps every validation's checkpoint.")
@@ -211,7 +186,7 @@ class DeclarationKeys:
     kind: str = run_key("", "What is predicted: a built-in kind, or a plugin's.", derived="required")
     train: str | None = resumable_key(None, "The training file, relative to `data_dir`.")
     val: str | float | None = resumable_key(
-        None, "The validation file, or the share of the training file to hold out.", above=0, below=1
+        None, "The validation file, or the fraction of the training file to hold out.", above=0, below=1
     )
     test: str | None = resumable_key(None, "The test file.")
     text: Column | None = run_key(None, "The text column.", low=0)
@@ -235,10 +210,8 @@ class TaskOptions:
     head: HeadOptions = HeadOptions()
     target_training: TrainOptions = TrainOptions()
     batch_size: int = resumable_key(32, "Examples in a batch, over all devices together.", low=1)
-    pretrain_data_fraction: float = run_key(1.0, "The share of the training data used in pretraining.", above=0, high=1)
-    target_train_data_fraction: float = run_key(
-        1.0, "The share of the training data used in target training.", above=0, high=1
-    )
+    pretrain_data_fraction: float = run_key(1.0, "The fraction of the data used in pretraining.", above=0, high=1)
+    target_train_data_fraction: float = run_key(1.0, "The fraction used in target training.", above=0, high=1)
     val_metric: str | None = run_key(None, "The metric that picks the best checkpoint; none is the task's own.")
     use_classifier: str | None = run_key(None, "Another task, whose head this one borrows.")
 
@@ -261,32 +234,22 @@ class Config:
     target_tasks: tuple[str, ...] = run_key((), "Tasks and groups trained one by one, then scored.")
     do_pretrain: bool = resumable_key(False, "Runs the joint training.", derived="on if it has tasks")
     do_target_task_training: bool = resumable_key(False, "Runs the target training.", derived="on if it has tasks")
-    do_full_eval: bool = resumable_key(
-        False, "Scores the target tasks, or the pretraining tasks if there are no targets.", derived="on"
-    )
+    do_full_eval: bool = resumable_key(False, "Scores the target tasks, or else the pretraining tasks.", derived="on")
     random_seed: int = run_key(1234, "The seed; a negative one has a seed drawn and recorded.")
     # Files are absolute paths here.
-    plugins: tuple[str, ...] = resumable_key(
-        (), "Python files, relative to the config that names them, or module names."
-    )
+    plugins: tuple[str, ...] = resumable_key((), "Module names, or files relative to the config naming them.")
 
     weighting_method: str = run_key("proportional", "How often each pretraining task is drawn.")
     scaling_method: str = run_key("uniform", "How each pretraining task's loss is scaled.")
     early_stopping_method: str = run_key("auto", "`auto`, or the pretraining task whose metric `patience` watches.")
 
     load_model: bool = resumable_key(True, "Resumes from the run's own checkpoints; when off, finding any is an error.")
-    load_target_train_checkpoint: str | None = resumable_key(
-        None, "A run or checkpoint that target training starts from."
-    )
+    load_target_train_checkpoint: str | None = resumable_key(None, "A run or checkpoint to start target training from.")
     load_eval_checkpoint: str | None = resumable_key(None, "A run or checkpoint to evaluate.")
-    allow_untrained_encoder_parameters: bool = resumable_key(
-        False, "Permits frozen target training with no pretraining before it."
-    )
+    allow_untrained_encoder_parameters: bool = resumable_key(False, "Permits frozen training with no pretraining.")
     allow_reuse_of_pretraining_parameters: bool = resumable_key(False, "Permits one task in both training phases.")
 
-    write_preds: tuple[Split, ...] = resumable_key(
-        ("val",), "The splits to write predictions for; 0 is none and 1 is `test`."
-    )
+    write_preds: tuple[Split, ...] = resumable_key(("val",), "The splits to predict; 0 is none and 1 is `test`.")
     write_strict_glue_format: bool = resumable_key(False, "Writes the leaderboards' file names and formats.")
     delete_checkpoints_when_done: bool = resumable_key(
         False, "Deletes the checkpoints at the end, unless `keep_all_checkpoints` is on."

@@ -1,4 +1,4 @@
-"""Sort a config's entries into global keys, task blocks and ignored keys, and refuse the rest."""
+"""Sorts a config's entries into global keys, task blocks and ignored keys, and refuses the rest."""
 
 from dataclasses import dataclass, field
 from types import NoneType

@@ -1,4 +1,4 @@
-"""Turn the text of a value into its key's type, and check its range."""
+"""Converts the text of a value to its key's type, and checks its range."""
 
 import math
 import re

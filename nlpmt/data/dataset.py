@@ -74,9 +74,7 @@ def _columns(
             example.fail("the task made no sequence of it")
         if item.tensors.keys() != set(names) or not item.tensors.keys().isdisjoint(_RESERVED):
             example.fail(f"its tensors are {list(item.tensors)}; all examples need the same, none of {_RESERVED}")
-    keys = [
-        text if example.group is None else repr(example.group) for example, text in zip(examples, texts, strict=True)
-    ]
+    keys = [text if own.group is None else repr(own.group) for own, text in zip(examples, texts, strict=True)]
     return {
         "input_ids": per_token(0, pa.int32()),
         "token_type_ids": per_token(1, pa.int8()),

@@ -1,4 +1,4 @@
-"""A run as a Hugging Face folder, which is put in place only once it has given the run's own outputs."""
+"""Exports a run as a Hugging Face folder, which is kept only if it gives the run's own outputs."""
 
 import copy
 from collections.abc import Sequence
@@ -56,9 +56,7 @@ def export(
 def _any_task(run: StoredRun) -> Task:
     tasks = [run.task(name) for name in run.names]
     if len({run.checkpoint(task).folder for task in tasks}) > 1:
-        raise UserError(
-            f"The tasks of {run.folder} have different encoders. Name one with --task: {', '.join(run.names)}."
-        )
+        raise UserError(f"{run.folder} has different encoders. Name one with --task: {', '.join(run.names)}.")
     return tasks[0]
 
 

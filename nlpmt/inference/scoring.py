@@ -1,4 +1,4 @@
-"""Takes outside examples through the run's own evaluator."""
+"""Predicts and scores new examples with the evaluator that training uses."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -58,9 +58,7 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
     return {"task": task.name, "n": found.n, "truncated": summary.truncated, "metrics": found.metrics}
 
 
-def _report(task: Task, max_length: int, truncated: int, total: int, warn: Warn) -> None:
-    if truncated:
+def _report(task: Task, max_length: int, cut: int, total: int, warn: Warn) -> None:
+    if cut:
         per_text = f" and max_seq_len = {limit}" if (limit := task.options.inputs.max_seq_len) else ""
-        warn(
-            f"{task.name}: {truncated:,} of {total:,} examples were truncated, by max_length = {max_length}{per_text}."
-        )
+        warn(f"{task.name}: {cut:,} of {total:,} examples were truncated, by max_length = {max_length}{per_text}.")

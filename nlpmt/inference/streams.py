@@ -1,4 +1,4 @@
-"""Where the commands' input comes from, and where their lines go."""
+"""Opens the input and output of `predict` and `evaluate`: files, pipes and the standard streams."""
 
 import shutil
 import sys
@@ -63,9 +63,8 @@ def output_file(path: Path, inputs: Sequence[str]) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         try:
             special = path.exists() and not path.is_file()
-            file = stack.enter_context(
-                (path if special else stack.enter_context(storage.atomic(path.resolve()))).open("wb")
-            )
+            target = path if special else stack.enter_context(storage.atomic(path.resolve()))
+            file = stack.enter_context(target.open("wb"))
         except OSError as error:
             raise UserError(f"Cannot write --output {path}: {error.strerror}. Name another file.") from error
         yield file

@@ -45,9 +45,7 @@ class ExtractiveQAHead(Head):
 class AnswerDeclaration(Declaration):
     """Answers as in SQuAD's files, as in their Hugging Face copies, as a list of strings or as one string."""
 
-    spans: Column | tuple[Column, ...] | None = run_key(
-        None, "The column with the character at which each answer starts.", low=0
-    )
+    spans: Column | tuple[Column, ...] | None = run_key(None, "The column of the answers' start offsets.", low=0)
 
     usual_columns = {
         "text": ("context", "passage", "text"),
@@ -191,7 +189,6 @@ class ExtractiveQATask(Task):
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         require_head(head, ExtractiveQAHead)
-
         question_first = self.asks_first(tokenizer)
 
         def ask(model: Any, stock: Any, example: Example) -> Tensor:
@@ -201,11 +198,9 @@ class ExtractiveQATask(Task):
 
         order = "question, passage" if question_first else "passage, question"
         notes = [f"Tokenise the pair as ({order}). The run reads a passage that does not fit through windows."]
-        config, limit = label_config(["start", "end"]), tokenizer.max_length
+        probes, limit, config = probe_pairs(tokenizer), tokenizer.max_length, label_config(["start", "end"])
         pipeline = "question-answering" if question_first else None
-        return ExportForm(
-            "AutoModelForQuestionAnswering", pipeline, probe_pairs(tokenizer), ask, limit, config, notes=notes
-        )
+        return ExportForm("AutoModelForQuestionAnswering", pipeline, probes, ask, limit, config, notes=notes)
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         rows = zip(self.predict(out, batch), batch["examples"], strict=True)

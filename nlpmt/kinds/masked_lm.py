@@ -22,7 +22,7 @@ from nlpmt.tasks.texts import check_texts, longest_text
 
 # The layers above the encoder, where a model does not declare them in the order in which they run.
 _LAYER_ORDER = {"distilbert": ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector")}
-_MASKED_SHARE, _REPLACED_SHARE = 0.8, 0.1  # of the chosen tokens; the rest stay as they are
+_MASKED, _REPLACED = 0.8, 0.1  # of the chosen tokens; the rest stay as they are
 
 
 class MaskedLMHead(Head):
@@ -50,8 +50,8 @@ class MaskedLMHead(Head):
         chosen = (draws.uniform("mlm.chosen") < self.rate) & ~torch.isin(ids, self.special_ids)
         fate = draws.uniform("mlm.fate")
         others = self.ordinary_ids[(draws.uniform("mlm.other") * len(self.ordinary_ids)).long()]
-        shown = torch.where(fate < _MASKED_SHARE + _REPLACED_SHARE, others, ids)
-        shown = shown.masked_fill(fate < _MASKED_SHARE, self.mask_id)
+        shown = torch.where(fate < _MASKED + _REPLACED, others, ids)
+        shown = shown.masked_fill(fate < _MASKED, self.mask_id)
         hidden = tokens.like(torch.where(chosen, shown, ids))
         return {**batch, "input_ids": hidden, "labels": tokens, "chosen": tokens.like(chosen)}
 
@@ -113,7 +113,7 @@ class MaskedLMTask(Task):
         if any(name.partition(".")[0] in dict(layers.named_children()) for name in untrained):
             log.warning("%s: %s has no pretrained language-model head, so a new one is made.", self.name, backbone.name)
         embeddings = model.get_input_embeddings().weight
-        tied = next((name for name, layer in layers.named_modules() if _weight(layer) is embeddings), None)
+        tied = next((name for name, own in layers.named_modules() if getattr(own, "weight", None) is embeddings), None)
         return MaskedLMHead(layers, tied, backbone.tokenizer, self.mask_rate)
 
     def _need_mask_token(self, stock: Any) -> None:
@@ -131,10 +131,8 @@ class MaskedLMTask(Task):
         def ask(model: Any, stock: Any, example: Example) -> Tensor:
             return model(**stock(example.text, return_tensors="pt")).logits[0]
 
-        probes, limit = probe_texts(tokenizer), tokenizer.max_length
-        return ExportForm(
-            "AutoModelForMaskedLM", "fill-mask", probes, ask, limit, per_token=require_head(head, MaskedLMHead).layers
-        )
+        probes, layers = probe_texts(tokenizer), require_head(head, MaskedLMHead).layers
+        return ExportForm("AutoModelForMaskedLM", "fill-mask", probes, ask, tokenizer.max_length, per_token=layers)
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {"losses": out["losses"].tolist(), "counts": out["counts"].tolist()}
@@ -145,10 +143,6 @@ class MaskedLMTask(Task):
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         rows = zip(out["losses"].tolist(), out["counts"].tolist(), strict=True)
         return [{"prediction": perplexity(loss, count), "masked_tokens": count} for loss, count in rows]
-
-
-def _weight(layer: nn.Module) -> object:
-    return getattr(layer, "weight", None)
 
 
 def _layers_above_encoder(model: Any, backbone: Backbone) -> nn.Sequential:

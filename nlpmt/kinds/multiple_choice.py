@@ -58,7 +58,7 @@ class ChoiceDeclaration(Declaration):
     """The label is a position, a letter, or the right choice itself. `labels` says what the positions are called."""
 
     choices: Column | tuple[Column, ...] | None = run_key(
-        None, "One column with a list of the options, or a column for each.", low=0
+        None, "A column with a list of the options, or a column for each.", low=0
     )
 
     shared_keys = ("text_b", "label", "labels")

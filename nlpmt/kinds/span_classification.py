@@ -44,9 +44,7 @@ class SpanPooler(nn.Module):
         stops = places.lengths.cumsum(0)
         rows = {"x": stops - places.lengths, "y": stops - 1}
         ends = {name: vectors.index_select(0, at.to(vectors.device)) for name, at in rows.items()}
-        parts = [
-            ends[term] if term in ends else _OPERATORS[term[1]](ends[term[0]], ends[term[2]]) for term in self.terms
-        ]
+        parts = [ends[t] if t in ends else _OPERATORS[t[1]](ends[t[0]], ends[t[2]]) for t in self.terms]
         return torch.cat(parts, dim=-1)
 
 
@@ -157,9 +155,7 @@ class SpanClassificationTask(SingleLabelTask):
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
         tokens = iter(tokenizer.tokens([text for example in examples for text in texts_of(example)]))
         limit = tokenizer.field_limit if self.obeys_max_seq_len else None
-        features = (
-            _window(example, [next(tokens) for _ in texts_of(example)], tokenizer, limit) for example in examples
-        )
+        features = (_window(own, [next(tokens) for _ in texts_of(own)], tokenizer, limit) for own in examples)
         return with_labels(features, examples, self._label_id)
 
     def build_head(self, backbone: Backbone) -> Head:

@@ -121,10 +121,8 @@ class TaggingTask(LabelledTask):
         probes = [Example(text=example.text.split()) for example in probe_texts(tokenizer)]
         limit = longest_input(tokenizer)
         note = f"A word's tag is that of its first sub-word. The run reads sentences over {limit} tokens in pieces."
-        config = label_config(self.labels)
-        return ExportForm(
-            "AutoModelForTokenClassification", "token-classification", probes, ask, limit, config, notes=[note]
-        )
+        auto_class, config = "AutoModelForTokenClassification", label_config(self.labels)
+        return ExportForm(auto_class, "token-classification", probes, ask, limit, config, notes=[note])
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         predicted = out["logits"].like(out["logits"].values.argmax(-1))

@@ -67,10 +67,8 @@ def jiant_layers(options: HeadOptions, width: int, outputs: int) -> nn.Sequentia
     """`log_reg` (also for `auto`), `mlp` or `fancy_mlp`."""
     layers = nn.Sequential()
     for _ in range({"mlp": 1, "fancy_mlp": 2}.get(options.classifier, 0)):
-        hidden = options.classifier_hid_dim
-        layers.extend(
-            [nn.Linear(width, hidden), nn.Tanh(), nn.LayerNorm(hidden), nn.Dropout(options.classifier_dropout)]
-        )
+        hidden, rate = options.classifier_hid_dim, options.classifier_dropout
+        layers.extend([nn.Linear(width, hidden), nn.Tanh(), nn.LayerNorm(hidden), nn.Dropout(rate)])
         width = hidden
     return layers.append(nn.Linear(width, outputs))
 
@@ -100,12 +98,8 @@ def _stock_sequence_layers(backbone: Backbone, rate: float, outputs: int) -> nn.
     elif family == "distilbert":
         before = {"dense": linear(backbone, backbone.width), "activation": nn.ReLU()}
     elif family in ("roberta", "electra"):
-        activation = nn.Tanh() if family == "roberta" else nn.GELU()
-        before = {
-            "input_dropout": nn.Dropout(rate),
-            "dense": linear(backbone, backbone.width),
-            "activation": activation,
-        }
+        before = {"input_dropout": nn.Dropout(rate), "dense": linear(backbone, backbone.width)}
+        before["activation"] = nn.Tanh() if family == "roberta" else nn.GELU()
     elif family == "modernbert":
         before = {"transform": _modernbert_transform(backbone)}
     return _chain(**before, dropout=nn.Dropout(rate), output=linear(backbone, outputs, bias=family != "gpt2"))

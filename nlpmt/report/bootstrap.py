@@ -37,9 +37,9 @@ def resample(runs: Sequence[Statistics], count: int = RESAMPLES, seed: int = 0) 
     units, widths = runs[0].matrix.shape[0], [run.matrix.shape[1] for run in runs]
     stacked = sparse.vstack([run.matrix.T for run in runs], format="csr")
     stacked = stacked.toarray() if max(widths) <= _DENSE_COLUMNS else stacked
-    chance, step, scores = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // max(units, sum(widths))), []
+    rng, step, scores = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // max(units, sum(widths))), []
     for done in range(0, count, step):
-        draws = chance.integers(units, size=(min(step, count - done), units))
+        draws = rng.integers(units, size=(min(step, count - done), units))
         draws += units * np.arange(len(draws))[:, None]
         weights = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
         sums = np.split(stacked @ weights.T, np.cumsum(widths)[:-1])
@@ -58,9 +58,9 @@ def interval(ours: Resampled, theirs: Resampled, paired: bool) -> Interval:
     of_examples = (ours.resamples.mean(0) - theirs.resamples.mean(0)).var(ddof=1)
     square = ndtri(tail) ** 2 * of_examples
     if over_seeds := min(len(ours.scores), len(theirs.scores)) > 1:
-        sides = (
-            [Resampled(ours.scores - theirs.scores, ours.resamples - theirs.resamples)] if paired else [ours, theirs]
-        )
+        sides = [ours, theirs]
+        if paired:
+            sides = [Resampled(ours.scores - theirs.scores, ours.resamples - theirs.resamples)]
         seeds = np.array([len(side.scores) for side in sides])
         of_seeds = np.array([side.scores.var(ddof=1) for side in sides]) / seeds
         # That seeds err on different examples shows in both variances, and is counted once.

@@ -1,4 +1,4 @@
-"""Which group is compared with which, and what comes of it."""
+"""Pairs each group of runs with its baseline, and computes the difference and its interval."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -40,8 +40,8 @@ _STYLE: dict[Any, Any] = {
 def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -> str | None:
     """None if no run validated twice. The groups are drawn in order, and `salt` makes the SVG's ids unique."""
     panels = list(dict.fromkeys([("val", measure.name), ("val", "loss"), ("train", "loss")]))
-    journals = {group: list(map(_validations, group.trials)) for group in colours}
-    if not any(len(journal) > 1 for seeds in journals.values() for journal in seeds):
+    histories = {group: list(map(_validations, group.trials)) for group in colours}
+    if not any(len(history) > 1 for seeds in histories.values() for history in seeds):
         return None
     with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # about missing glyphs, which browsers have
         matplotlib.rcdefaults()
@@ -49,8 +49,8 @@ def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -
         figure = Figure(figsize=(11, 2.7))
         figure.subplots_adjust(left=0.045, right=0.99, top=0.89, bottom=0.17, wspace=0.2)
         for axes, (side, metric) in zip(figure.subplots(1, len(panels)), panels, strict=True):
-            for group, seeds in journals.items():
-                _draw(axes, [_curve(journal, side, Measure(metric)) for journal in seeds], colours[group])
+            for group, seeds in histories.items():
+                _draw(axes, [_curve(history, side, Measure(metric)) for history in seeds], colours[group])
             axes.set(title=f"{'Validation' if side == 'val' else 'Training'} {printable(metric)}", xlabel="step")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -77,9 +77,9 @@ def _validations(trial: ScoredTrial) -> dict[int, dict]:
     return weights.run.folder.validations(weights.phase, trial.task) if weights else {}
 
 
-def _curve(journal: Mapping[int, dict], side: str, measure: Measure) -> Curve:
+def _curve(history: Mapping[int, dict], side: str, measure: Measure) -> Curve:
     curve = {}
-    for step, entry in journal.items():
+    for step, entry in history.items():
         with suppress(KeyError, TypeError):
             if math.isfinite(value := entry[side]["metrics"][measure.name]):
                 curve[step] = value * measure.scale

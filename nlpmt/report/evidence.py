@@ -19,6 +19,7 @@ from nlpmt.runs import example_stats
 from nlpmt.runs.example_stats import ExampleStats
 from nlpmt.runs.reader import UnreadableFile
 
+_EXAMPLE_FIELDS = ("idx", "label", "text", "text_b", "choices", "group")
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 """What lines raise that do not have the shape of their kind."""
 
@@ -36,9 +37,6 @@ def read_predictions(trial: ScoredTrial) -> Sequence[Line]:
     if len(lines) != trial.examples or not lines:
         raise Unusable(f"{name} has {len(lines):,} lines for {trial.examples:,} examples")
     return lines
-
-
-_DEFINE_AN_EXAMPLE = ("idx", "label", "text", "text_b", "choices", "group")
 
 
 @dataclass
@@ -63,9 +61,7 @@ def gather(groups: Sequence[Group], metric: str, compared: Collection[Group]) ->
     found = {group: Evidence() for group in groups}
     statistics = {group: _examine(group, metric, found[group], known) for group in groups}
     for examples in range(len(known)):
-        alike = [
-            group for group in groups if group in compared and statistics[group] and found[group].examples == examples
-        ]
+        alike = [g for g in groups if g in compared and statistics[g] and found[g].examples == examples]
         resamples = iter(bootstrap.resample([run for group in alike for run in statistics[group]]) if alike else ())
         for group in alike:
             own = np.array([next(resamples) for _ in group.trials])
@@ -78,7 +74,7 @@ def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) ->
     try:
         for trial in group.trials:
             lines = read_predictions(trial)
-            examples = [[line.get(key) for line in lines] for key in _DEFINE_AN_EXAMPLE]
+            examples = [[line.get(key) for line in lines] for key in _EXAMPLE_FIELDS]
             if evidence.examples is None:
                 known += [] if examples in known else [examples]
                 evidence.examples = known.index(examples)

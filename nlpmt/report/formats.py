@@ -103,9 +103,8 @@ def groups_csv(study: Study) -> str:
 
 def runs_csv(study: Study) -> str:
     lines: list[list[object]] = [
-        [trial.run.name, "counted", group.label, task, study.split, tables.seed_text(trial.seed), metric, value]
-        for task, groups in study.groups.items()
-        for group in groups
+        [trial.run.name, "counted", group.label, group.task, study.split, tables.seed_text(trial.seed), metric, value]
+        for group in study.all_groups
         for trial in group.trials
         for metric, value in trial.metrics.items()
     ]
@@ -133,17 +132,10 @@ def _headers(table: Table) -> Iterator[tuple[str, str]]:
     return zip(table.header, table.subheader or [""] * len(table.header), strict=True)
 
 
-_TEXTS = {
-    "report.csv": groups_csv,
-    "report-runs.csv": runs_csv,
-    "report.md": markdown,
-    "report.tex": latex,
-}
-
-
 def write_report(study: Study, folder: Path) -> list[Path]:
     """The page comes last, as only it needs the optional libraries."""
-    written = [_write(folder / name, form(study)) for name, form in _TEXTS.items()]
+    forms = {"report.csv": groups_csv, "report-runs.csv": runs_csv, "report.md": markdown, "report.tex": latex}
+    written = [_write(folder / name, form(study)) for name, form in forms.items()]
     extras.require("report.html", "matplotlib", "jinja2")
     from nlpmt.report.page import render
 

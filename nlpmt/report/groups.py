@@ -126,9 +126,8 @@ def _label(rows: Sequence[TableRow], keys: Sequence[str]) -> None:
             else:
                 parts += [f"{key}={value}" for value in values]
         route: str = next(iter(row.groups.values())).settings[ROUTE]
-        row.label = ", ".join(parts) or (
-            "the rest" if rows[1:] else "all runs" if route == DIRECT else short.get(route, route)
-        )
+        alone = "all runs" if route == DIRECT else short.get(route, route)
+        row.label = ", ".join(parts) or ("the rest" if rows[1:] else alone)
     for same in _split(rows, lambda row: row.label).values():
         for number, row in enumerate(same, 1):
             row.label += f" (variant {number})" if same[1:] else ""

@@ -39,9 +39,8 @@ class Parents:
         recorded = Path(child.results["parent"] or "")
         moved = Path(child.real_path.parent.parent, *recorded.parts[-2:])
         outside = [self._read_run(path, path.name) for path in (moved, recorded) if recorded.name]
-        candidates = [
-            run for run in (*self._runs, *outside) if isinstance(run, FinishedRun) and run.real_path != child.real_path
-        ]
+        finished = (run for run in (*self._runs, *outside) if isinstance(run, FinishedRun))
+        candidates = [run for run in finished if run.real_path != child.real_path]
         candidates.sort(key=lambda run: (not _is_named(run, recorded), run.real_path != moved))
         for run in candidates:
             if checkpoint := self._checkpoints(run.folder).get(checksum):

@@ -13,11 +13,8 @@ def describe_repeat(repeat: ScoredTrial, counted: ScoredTrial, metric: str) -> s
         return facts
     if own == theirs and repeat.metrics == counted.metrics:
         return f"Identical, with the weights {own[:HASH_SHOWN]}. {facts}"
-    what = (
-        "the same weights score otherwise"
-        if own == theirs
-        else f"weights {own[:HASH_SHOWN]}, not {theirs[:HASH_SHOWN]}"
-    )
+    hashes = f"weights {own[:HASH_SHOWN]}, not {theirs[:HASH_SHOWN]}"
+    what = "the same weights score otherwise" if own == theirs else hashes
     return f"Not identical: {what}. {_cause(repeat, counted)} {facts}"
 
 

@@ -16,8 +16,8 @@ from nlpmt.report.runs import LeftOut, find_runs
 from nlpmt.report.trials import DIRECT, ScoredTrial, trials_of
 
 _LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity")
-_SHARES = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
-_SHARES |= {"accuracy_matched", "accuracy_mismatched", "gender_parity"}
+_PROPORTIONS = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
+_PROPORTIONS |= {"accuracy_matched", "accuracy_mismatched", "gender_parity"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Measure:
 
     @property
     def scale(self) -> int:
-        return 100 if self.name in _SHARES or self.name.endswith(("_f1", "_mcc")) else 1
+        return 100 if self.name in _PROPORTIONS or self.name.endswith(("_f1", "_mcc")) else 1
 
     def text(self, value: float, sign: str = "") -> str:
         return f"{value * self.scale:{sign}.{1 if self.scale == 100 else 3}f}"
@@ -51,6 +51,7 @@ class Study:
         for row in self.rows:
             for task, group in row.groups.items():
                 self.groups.setdefault(task, []).append(group)
+        self.all_groups = [group for groups in self.groups.values() for group in groups]
         self.measures = self._measures(metrics or {})
         self.left_out += [LeftOut(run.name, "unscored", f"It has no {split} score.") for run in runs if not trials[run]]
         self.left_out += self._repeats()
@@ -69,7 +70,7 @@ class Study:
 
     @property
     def trials(self) -> list[ScoredTrial]:
-        return [trial for groups in self.groups.values() for group in groups for trial in group.trials]
+        return [trial for group in self.all_groups for trial in group.trials]
 
     def best(self, task: str) -> Group:
         measure = self.measures[task]
@@ -78,12 +79,7 @@ class Study:
 
     def notes(self) -> list[str]:
         """What a reader should know before trusting a figure."""
-        notes = [
-            f"{g.task}, {g.label}: {note}."
-            for groups in self.groups.values()
-            for g in groups
-            for note in self._about(g)
-        ]
+        notes = [f"{g.task}, {g.label}: {note}." for g in self.all_groups for note in self._about(g)]
         for benchmark, tasks in averages.BENCHMARKS.items():
             for row in self.rows:
                 if 0 < len(lacking := averages.missing(benchmark, row)) < len(tasks) / 2:
@@ -109,16 +105,11 @@ class Study:
         return {task: _measure(task, groups, chosen.get(task)) for task, groups in self.groups.items()}
 
     def _repeats(self) -> Iterator[LeftOut]:
-        for task, groups in self.groups.items():
-            metric = self.measures[task].name
-            for repeat, counted in (pair for group in groups for pair in group.repeats):
-                yield LeftOut(repeat.run.name, "repeat", describe_repeat(repeat, counted, metric))
+        for repeat, counted in (pair for group in self.all_groups for pair in group.repeats):
+            yield LeftOut(repeat.run.name, "repeat", describe_repeat(repeat, counted, self.measures[repeat.task].name))
 
     def _compare(self, pairs: Pairs) -> dict[Group, Comparison]:
-        return {
-            group: compare(group, baseline, self.measures[group.task].name, self.evidence)
-            for group, baseline in pairs.items()
-        }
+        return {g: compare(g, baseline, self.measures[g.task].name, self.evidence) for g, baseline in pairs.items()}
 
 
 def _measure(task: str, groups: Sequence[Group], chosen: str | None) -> Measure:

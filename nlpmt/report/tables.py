@@ -65,7 +65,7 @@ def scores(study: Study) -> list[Table]:
 
 
 def _scores(study: Study, tasks: Sequence[str]) -> Table:
-    counts = {len(group.trials) for groups in study.groups.values() for group in groups}
+    counts = {len(group.trials) for group in study.all_groups}
     usual = max(counts, default=0)
 
     def cell(row: TableRow, task: str) -> Cell:
@@ -78,12 +78,12 @@ def _scores(study: Study, tasks: Sequence[str]) -> Table:
         return figure(measure, mean, spread, None if seeds == usual else seeds, best)
 
     caption = f"Mean ± standard deviation over {usual} seeds" if usual > 1 else "One seed"
-    models = {group.settings.get("input_module") for groups in study.groups.values() for group in groups}
+    models = {group.settings.get("input_module") for group in study.all_groups}
     caption += f" of {shown(*models)}" if len(models) == 1 and any(models) else ""
     caption += f", on the {study.split} split" + ("; fewer seeds are given in brackets. " if len(counts) > 1 else ". ")
     return Table(
         "Scores",
-        caption + "Shares and correlations are × 100. The best mean of a task is bold.",
+        caption + "Proportions and correlations are × 100. The best mean of a task is bold.",
         ["Setting", *tasks],
         [[row.label, *(cell(row, task) for task in tasks)] for row in study.rows if row.groups.keys() & set(tasks)],
         ["", *(str(study.measures[task]) for task in tasks)],
@@ -98,9 +98,7 @@ def benchmarks(study: Study) -> Table:
         for row, *values in zip(study.rows, *(found[name] for name in names), strict=True)
         if any(values)
     ]
-    caption = (
-        f"On the {study.split} split, by the leaderboard's rule: the mean over tasks of the mean of their metrics."
-    )
+    caption = f"On the {study.split} split, by the leaderboard's rule: the mean over tasks of their mean metric."
     return Table("Benchmark averages", caption, ["Setting", *names], rows)
 
 
@@ -147,19 +145,14 @@ def transfer(study: Study) -> list[Table]:
 
 
 def ordered_comparisons(study: Study) -> list[Comparison]:
-    return [study.comparisons[g] for groups in study.groups.values() for g in groups if g in study.comparisons]
+    return [study.comparisons[group] for group in study.all_groups if group in study.comparisons]
 
 
 def comparisons(study: Study) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            c.group.task,
-            c.group.label,
-            c.baseline.label if c.baseline else "",
-            *gain_cells(c, study.measures[c.group.task]),
-        ]
-        for c in ordered_comparisons(study)
-    ]
+    rows: list[list[Cell]] = []
+    for found in ordered_comparisons(study):
+        task, baseline = found.group.task, found.baseline.label if found.baseline else ""
+        rows.append([task, found.group.label, baseline, *gain_cells(found, study.measures[task])])
     caption = (
         f"The difference in means, with a paired {INTERVAL} over examples and seeds. It is unclear if the interval "
         "holds 0. With one seed the interval covers the examples alone. Nothing is adjusted for multiple comparisons."

@@ -13,19 +13,12 @@ def dry_run(config: Config) -> str:
     setup = setup_for(config)
     config = RunFolder(config).compare()
     plan = RunPlan(config)
-    splits = [
-        (
-            name,
-            split,
-            len(dataset),
-            f"{dataset.summary.tokens / len(dataset):.1f}",
-            data.tokenizer.max_length,
-            dataset.summary.truncated,
-            len(dataset.summary.skipped),
-        )
-        for name, data in plan.data.items()
-        for split, dataset in data.splits.items()
-    ]
+    splits = []
+    for name, data in plan.data.items():
+        for split, dataset in data.splits.items():
+            found, count = dataset.summary, len(dataset)
+            lengths = f"{found.tokens / count:.1f}", data.tokenizer.max_length
+            splits.append((name, split, count, *lengths, found.truncated, len(found.skipped)))
     parts = [
         f"Run folder: {config.run_dir}\nEncoder: {plan.backbone.name}\nDevices: {setup}",
         table(("task", "split", "examples", "mean tokens", "max_length", "truncated", "skipped rows"), splits),
@@ -39,15 +32,8 @@ def dry_run(config: Config) -> str:
 def _describe(phase: Phase) -> str:
     plan, options = phase.plan, phase.options
     rows = [
-        (
-            stream.task,
-            len(stream.positions),
-            stream.update_size,
-            stream.steps_per_epoch,
-            weight,
-            phase.loss_scales[stream.task],
-        )
-        for stream, weight in zip(plan.streams, plan.weights, strict=True)
+        (own.task, len(own.positions), own.update_size, own.steps_per_epoch, weight, phase.loss_scales[own.task])
+        for own, weight in zip(plan.streams, plan.weights, strict=True)
     ]
     return (
         f"{phase.name}: {phase.length}, {options.optimizer} at {options.lr:g}, "

@@ -50,9 +50,7 @@ def apply_section(section: ReportSection, lines: Sequence[Line]) -> ExampleStats
     for position, line in enumerate(lines):
         if size := float(section.error(line)):
             texts, gold, predicted = section.describe(line)
-            errors.append(
-                (position, size, [str(text) for text in texts if text], _in_words(gold), _in_words(predicted))
-            )
+            errors.append((position, size, list(map(str, filter(None, texts))), _in_words(gold), _in_words(predicted)))
     return ExampleStats(
         [numbers.setdefault(unit, len(numbers)) for unit in units],
         [str(label) for label in (named if seen <= set(named) else sorted(seen))],

@@ -72,9 +72,8 @@ class RunFolder(RunReader):
                 raise UserError(f"{problem} {self._remedy()}") from error
         config = self.config
         if config.random_seed < 0:
-            config = replace(
-                config, random_seed=self.record["settings"].get("random_seed", secrets.randbelow(10000) + 1)
-            )
+            seed = self.record["settings"].get("random_seed", secrets.randbelow(10000) + 1)
+            config = replace(config, random_seed=seed)
         settings = defining_settings(config)
         if before := self.record["settings"]:
             if _has_moved(before["input_module"], settings["input_module"]):
@@ -96,17 +95,12 @@ class RunFolder(RunReader):
     ) -> None:
         """Write run.json and params.conf. Scoring a finished run again keeps the training keys in params.conf."""
         before, precision = self.record["inputs"], self.config.devices.precision
-        if self.record.get("precision", precision) != precision:
-            log.warning(
-                "This run began in %s and goes on in %s, which rounds differently.", self.record["precision"], precision
-            )
+        if (first := self.record.get("precision", precision)) != precision:
+            log.warning("This run began in %s and goes on in %s, which rounds differently.", first, precision)
         if (last := self.record.get("arithmetic", arithmetic)) != arithmetic:
             self.record.setdefault("earlier_arithmetic", []).append(last)
         if changes := differences({**last, "precision": precision}, arithmetic):
-            log.warning(
-                "This run goes on under other arithmetic (%s), so its bits may not be those of an unbroken run.",
-                changes,
-            )
+            log.warning("This run goes on under other arithmetic (%s), so its bits may differ from now on.", changes)
         config = self.config
         if trains:
             self.record["trained_with"] = {key: getattr(config, key) for key in _TRAINING_KEYS}

@@ -192,9 +192,8 @@ class Experiment:
             log.info("Evaluating %s with %s.", name, checkpoint)
             data = plan.data[name]
             for split in (split for split in plan.eval_splits if split in plan.splits[name]):
-                score = evaluate(
-                    model, self.strategy, data.task, data[split], predictions=split in self.config.write_preds
-                )
+                written = split in self.config.write_preds
+                score = evaluate(model, self.strategy, data.task, data[split], predictions=written)
                 if self.strategy.is_main:
                     results.add(data.task, split, score, checkpoint, sha256, model.branch(head).mix)
 

@@ -106,9 +106,8 @@ class Results:
         if earlier := folder.stored_results():
             _carry_over(earlier, results, folder)
         example_stats.remove_orphans(self.config.run_dir, results["files"])
-        _append_rows(
-            self.config.exp_dir / "results.tsv", self.config.run_name, [row for _, row in sorted(self.rows.items())]
-        )
+        rows = [row for _, row in sorted(self.rows.items())]
+        _append_rows(self.config.exp_dir / "results.tsv", self.config.run_name, rows)
         folder.update(finished=None)
         storage.write_json(folder.results_path, results)
         folder.update(finished=stamp)
@@ -187,9 +186,8 @@ def final_table(results: Mapping[str, Any]) -> str:
         for task, metrics in phase["selected_metrics"].items()
         if task not in results["tasks"]
     ]
-    scores += [
-        (task, split, s["n"], s["metrics"]) for task, splits in results["tasks"].items() for split, s in splits.items()
-    ]
+    for task, splits in results["tasks"].items():
+        scores += [(task, split, score["n"], score["metrics"]) for split, score in splits.items()]
     hashes = {task: entry.get("weights_sha256", "")[:HASH_SHOWN] for task, entry in results["scored_with"].items()}
     rows = [
         (task, split, n, metric, value, hashes.get(task)) if i == 0 else (None, None, None, metric, value, None)

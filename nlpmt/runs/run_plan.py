@@ -1,4 +1,4 @@
-"""All that a run will do, worked out and checked before any weights load."""
+"""Plans a run's tasks, data and phases, and checks them before any weights load."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -27,10 +27,8 @@ class RunPlan:
         self.config = config
         self.tasks = tasks = create_tasks(config)
         self.pretrained = config.pretrain_tasks if config.do_pretrain else ()
-        trainable = [
-            name for name in config.target_tasks if not tasks[name].diagnostic and tasks[name].head_name == name
-        ]
-        self.targets = trainable if config.do_target_task_training else []
+        targets = config.target_tasks if config.do_target_task_training else ()
+        self.targets = [name for name in targets if not tasks[name].diagnostic and tasks[name].head_name == name]
         self.evaluated = config.evaluated_tasks if config.do_full_eval else ()
         self.eval_splits = tuple(dict.fromkeys(("val", *config.write_preds)))
         self.splits = {name: ["train", "val"] for name in (*self.pretrained, *self.targets)}

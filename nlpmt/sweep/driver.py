@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from nlpmt import console, extras
@@ -24,14 +25,14 @@ from nlpmt.sweep.spec import Point, Spec, describe, points, read_spec, written
 def sweep(files: Sequence[str | Path], overrides: Sequence[str], dry_run: bool = False) -> list[SweepRun]:
     """Run what is not finished, and print a table of all the runs. Raises RunError if any failed."""
     with console.log_to_console():
-        work = Sweep(Cells(files, overrides), dry_run)
+        driver = Sweep(Cells(files, overrides), dry_run)
         try:
-            work.run()
+            driver.run()
         except Interrupted:
-            print(work.summary())
+            print(driver.summary())
             raise
-    print(work.summary())
-    runs = list(work.runs.by_key.values())
+    print(driver.summary())
+    runs = list(driver.runs.by_key.values())
     if failed := [run for run in runs if run.state in (State.FAILED, State.BLOCKED)]:
         raise RunError(f"{len(failed)} of {len(runs)} runs did not finish. Repeat the command to try them again.")
     return runs
@@ -56,12 +57,10 @@ class Sweep:
 
     def _plan(self) -> list[Cell]:
         """Every cell of the grid; with a search, at each of its choices and at both ends of each of its ranges."""
-        spec = self.spec
+        spec, seeds = self.spec, points(self.spec.seeds)
         start = {axis.path: axis.values[0] for axis in spec.space}
         probes = [start, *(start | {axis.path: value} for axis in spec.space for value in axis.values[1:])]
-        everywhere = [
-            fixed | probe | seed for fixed in points(spec.grid) for probe in probes for seed in points(spec.seeds)
-        ]
+        everywhere = [fixed | probe | seed for fixed, probe, seed in product(points(spec.grid), probes, seeds)]
         found = [(point, self.cells.at(point)) for point in everywhere]
         if not (cells := [cell for _, cell in found if cell]):
             raise ConfigError(

@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -59,9 +60,7 @@ class LocalExecutor(Executor):
             )
         groups = [_visible(gpus[at : at + size], self._host.environment) for at in range(0, len(gpus) - size + 1, size)]
         log.info("GPUs: %s.", "; ".join(groups))
-        return [
-            groups[slot % len(groups)] for slot in range(len(groups) if self._options.jobs == "auto" else self._most)
-        ]
+        return groups if self._options.jobs == "auto" else list(islice(cycle(groups), self._most))
 
     def has_room(self) -> bool:
         return bool(self._idle)

@@ -235,8 +235,7 @@ def _check_axes(spec: Spec, root: Block, origin: Origin) -> None:
             raise axis.origin.error(f"{first[axis.path].label} and {axis.label} both set {name}. Remove one.")
         if axis.path in fixed and fixed[axis.path].origin.source == "the overrides" != axis.origin.source:
             raise ConfigError(f"The overrides set {name}, which {axis.label} would replace. Override {axis.label}.")
-    count = math.prod(len(axis.values) for axis in (*spec.grid, *spec.seeds)) * (
-        spec.search.trials if spec.space else 1
-    )
+    trials = spec.search.trials if spec.space else 1
+    count = trials * math.prod(len(axis.values) for axis in (*spec.grid, *spec.seeds))
     if count > MAX_CELLS:
         raise origin.error(f"the sweep has {count:,} cells, and the limit is {MAX_CELLS:,}. List fewer values.")

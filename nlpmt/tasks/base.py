@@ -282,9 +282,8 @@ class Task:
         for example, predicted in zip(batch["examples"], self.predict(out, batch), strict=True):
             given = {name: getattr(example, name) for name in ("text_b", "choices", "spans", "group", "meta")}
             line = {"idx": example.idx, "prediction": None, "label": example.label, "text": example.text}
-            lines.append(
-                line | {name: value for name, value in given.items() if value not in (None, [], {})} | predicted
-            )
+            present = {name: value for name, value in given.items() if value not in (None, [], {})}
+            lines.append(line | present | predicted)
         return lines
 
     def benchmark_files(self, lines: Sequence[Mapping[str, Any]], split: str, strict: bool) -> Mapping[str, str]:

@@ -1,4 +1,4 @@
-"""Where a task's examples lie, and how a record becomes one."""
+"""Defines `DataFile`, which names a task's file and its parser, and `Columns`, the usual parser."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

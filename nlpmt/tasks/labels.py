@@ -1,4 +1,4 @@
-"""Label names, as files spell them."""
+"""Normalises label names, maps them to ids, and computes class weights."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Which built-in tasks the Hugging Face hub carries, and where below `data_dir` their copies go.
+"""Lists the built-in tasks' files on the Hugging Face hub, and their paths below `data_dir`.
 
 GLUE goes into jiant 2's JSON lines, since its own unquoted tables cannot hold a tab or a line end.
 """
@@ -35,18 +35,13 @@ def _splits(repository: str, folder: str, path: str, *rows: int, revision: str =
 
 
 def _diagnostic(repository: str, folder: str, name: str, rows: int) -> list[PublishedFile]:
-    return [
-        PublishedFile("test", f"{name}_diagnostics/test.jsonl", Address(repository, f"{folder}/test-*.parquet"), rows)
-    ]
+    address = Address(repository, f"{folder}/test-*.parquet")
+    return [PublishedFile("test", f"{name}_diagnostics/test.jsonl", address, rows)]
 
 
-def _mnli_half(folder: str, half: str, *rows: int) -> list[PublishedFile]:
-    return [
-        PublishedFile(
-            split, f"{folder}/{split}.jsonl", Address(_GLUE, f"mnli/{_SPLITS[split]}_{half}-*.parquet"), count
-        )
-        for split, count in zip(("val", "test"), rows, strict=True)
-    ]
+def _mnli_half(folder: str, half: str, **rows: int) -> list[PublishedFile]:
+    addresses = {split: Address(_GLUE, f"mnli/{_SPLITS[split]}_{half}-*.parquet") for split in rows}
+    return [PublishedFile(split, f"{folder}/{split}.jsonl", addresses[split], rows[split]) for split in rows]
 
 
 PUBLISHED: dict[str, list[PublishedFile]] = {
@@ -61,8 +56,8 @@ PUBLISHED: dict[str, list[PublishedFile]] = {
     # The matched half alone is a layout too, so it comes last: an interrupted download must not pass for a whole one.
     "mnli": [
         *_splits(_GLUE, "mnli", "mnli/{}.jsonl", 392702),
-        *_mnli_half("mnli_mismatched", "mismatched", 9832, 9847),
-        *_mnli_half("mnli", "matched", 9815, 9796),
+        *_mnli_half("mnli_mismatched", "mismatched", val=9832, test=9847),
+        *_mnli_half("mnli", "matched", val=9815, test=9796),
     ],
     "glue-diagnostic": _diagnostic(_GLUE, "ax", "glue", 1104),
     "boolq": _splits(_SUPERGLUE, "boolq", "BoolQ/{}.jsonl", 9427, 3270, 3245),

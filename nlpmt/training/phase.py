@@ -57,9 +57,7 @@ class Phase:
 
 def pretraining_phase(config: Config, data: Mapping[str, TaskData]) -> Phase:
     tasks = {name: data[name] for name in config.pretrain_tasks}
-    streams = [
-        _stream(task, "pretrain_data_fraction", config.pretraining.accumulation_steps) for task in tasks.values()
-    ]
+    streams = [_stream(own, "pretrain_data_fraction", config.pretraining.accumulation_steps) for own in tasks.values()]
     weights: Sequence[float] = [1.0]
     scales: Sequence[float] = [1.0]
     if len(tasks) > 1:
@@ -78,11 +76,9 @@ def target_phase(config: Config, data: TaskData) -> Phase:
     return Phase(plan.phase, {task: data}, options, plan, {task: 1.0})
 
 
-def _stream(data: TaskData, fraction_key: str, accumulation_steps: int) -> Stream:
-    task, fraction = data.task, getattr(data.task.options, fraction_key)
+def _stream(data: TaskData, key: str, accumulation_steps: int) -> Stream:
+    task, fraction = data.task, getattr(data.task.options, key)
     positions = data["train"].fraction(fraction)
     if not len(positions):
-        raise ConfigError(
-            f"{fraction_key} = {fraction} keeps none of the {len(data['train'])} examples of {task.name}."
-        )
+        raise ConfigError(f"{key} = {fraction} keeps none of the {len(data['train'])} examples of {task.name}.")
     return Stream(task.name, positions, task.options.batch_size * accumulation_steps)

@@ -78,9 +78,8 @@ class Progress:
         if options.optimizer == "adamw":
             return factor
         for entry in self.validations:
-            best, waited = (
-                (entry.average, 0) if entry.average > best + options.scheduler_threshold else (best, waited + 1)
-            )
+            gained = entry.average > best + options.scheduler_threshold
+            best, waited = (entry.average, 0) if gained else (best, waited + 1)
             if waited > options.lr_patience:
                 factor, waited = factor * options.lr_decay_factor, 0
         return factor
@@ -92,11 +91,7 @@ class Progress:
             return reached[0]
         if options.patience is not None and len(watched) - 1 - watched.index(max(watched)) > options.patience:
             return "patience"
-        if (
-            options.min_lr is not None
-            and options.optimizer != "adamw"
-            and options.lr * self.rate_factor < options.min_lr
-        ):
+        if options.min_lr and options.optimizer != "adamw" and options.lr * self.rate_factor < options.min_lr:
             return "min_lr"
         return None
 

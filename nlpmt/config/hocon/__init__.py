@@ -1,1 +1,1 @@
-"""Read HOCON into values that keep their text, file and line: `scanner`, then `statements`, then `resolve`."""
+"""Reads HOCON into values that keep their text, file and line: `scanner`, then `statements`, then `resolve`."""

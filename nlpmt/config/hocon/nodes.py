@@ -1,4 +1,4 @@
-"""Define the values of a resolved config, each with its file and line, and the limit on their total size."""
+"""Defines the values of a resolved config, each with its file and line, and the limit on their total size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

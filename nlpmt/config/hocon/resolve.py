@@ -1,4 +1,4 @@
-"""Merge the statements of all layers into one object, and resolve its substitutions."""
+"""Merges the statements of all layers into one object, and resolves its substitutions."""
 
 import os
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Split HOCON text into tokens that keep their text and line, and an outline of its nesting for pyhocon to parse.
+"""Splits HOCON text into tokens that keep their text and line, and an outline of its nesting for pyhocon to parse.
 
 pyhocon cannot be given the text itself: it drops line numbers, converts values (`007` becomes 7, `5m` a duration)
 and rejects forms that jiant's configs use.

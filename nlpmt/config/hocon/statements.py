@@ -1,4 +1,4 @@
-"""Parse config files and overrides into statements, and read the files that they include."""
+"""Parses config files and overrides into statements, and reads the files that they include."""
 
 import os
 from dataclasses import dataclass

@@ -19,9 +19,8 @@ Scoring = tuple[Tally, Mapping[str, Metric]]
 
 
 def _sides(lines: Sequence[Line], convert: Callable = lambda value: value) -> dict[str, list]:
-    return {
-        side: [convert(line[key]) for line in lines] for side, key in (("gold", "label"), ("predicted", "prediction"))
-    }
+    fields = {"gold": "label", "predicted": "prediction"}
+    return {side: [convert(line[field]) for line in lines] for side, field in fields.items()}
 
 
 def _labels(lines: Sequence[Line]) -> Scoring:
