@@ -4,6 +4,7 @@ import ast
 import importlib
 import importlib.metadata
 import importlib.util
+import os
 import re
 import sys
 import traceback
@@ -33,7 +34,8 @@ class Registry(dict[str, type[T]], Generic[T]):
     def add(self, name: str, cls: type[T]) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
             raise ConfigError(f"{name!r} cannot name a {self.noun}: use letters, digits, '-' and '_'.")
-        if name in self:
+        # A file may be both imported and named in `plugins`, and then runs twice, as two modules.
+        if name in self and (self[name].__module__ == cls.__module__ or _home(self[name]) != _home(cls)):
             raise ConfigError(
                 f"The {self.noun} name {name!r} is registered twice, in {_home(self[name])} and in {_home(cls)}. "
                 "Rename one of them."
@@ -42,7 +44,8 @@ class Registry(dict[str, type[T]], Generic[T]):
 
 
 def _home(cls: type) -> str:
-    return getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return os.path.realpath(file) if file else cls.__module__
 
 
 def plugin_classes(cls: type) -> list[type]:

@@ -15,6 +15,7 @@ import torch
 from nlpmt.batch import Ragged
 from nlpmt.catalogue import create_tasks, task_classes
 from nlpmt.config import EncoderOptions, TrainOptions
+from nlpmt.config.keys import KINDS
 from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset, write_dataset
 from nlpmt.errors import ConfigError, RunError, suggest
@@ -62,6 +63,8 @@ def check_task(
         if task not in (tasks := create_tasks(load_config(config_files, overrides))):
             raise ConfigError(f"The config runs no task {task!r}. {suggest(str(task), tasks)}")
         task = tasks[str(task)]
+    elif isinstance(task, type) and task in KINDS.values() and task.reads_file_sets and not task.file_sets:
+        raise ConfigError(f"The kind {task.kind} has no data. Declare a task of it in config_files, and name that.")
     elif not isinstance(task, Task):
         task = (task_classes({})[task] if isinstance(task, str) else task)(data_dir=Path(data_dir))
     task.name = task.name or type(task).__name__
@@ -176,7 +179,7 @@ def _close(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(_close(first[key], second[key]) for key in first)
     if isinstance(first, list | tuple):
         return len(first) == len(second) and all(map(_close, first, second))
-    if isinstance(first, float):
+    if isinstance(first, float | np.floating):
         return math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
     return bool(first == second)
 

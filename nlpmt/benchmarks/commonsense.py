@@ -64,15 +64,10 @@ class CommonsenseQaEasy(CommonsenseQa):
     file_sets = [_commonsenseqa_files("_EASY")]
 
 
-_COSMOS = _Question("context", "question", [f"answer{number}" for number in range(4)])
-
-
 @register_task("cosmosqa")
 class CosmosQa(MultipleChoiceTask):
-    file_sets = [
-        layout("cosmosqa/{}.csv", _COSMOS, CSV, val="valid", test="test_no_label"),
-        jiant2("cosmosqa", _COSMOS),
-    ]
+    _ROW = _Question("context", "question", [f"answer{number}" for number in range(4)])
+    file_sets = [layout("cosmosqa/{}.csv", _ROW, CSV, val="valid", test="test_no_label"), jiant2("cosmosqa", _ROW)]
 
 
 def _hellaswag(record: Record) -> Iterator[Example]:

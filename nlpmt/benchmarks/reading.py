@@ -101,7 +101,7 @@ class Qamr(SentenceQuestions):
         ]
 
 
-def _qasrl_sentence(record: Record) -> Iterator[Example]:
+def _qasrl(record: Record) -> Iterator[Example]:
     """One example for each span of each valid judgment."""
     sentence = detokenise(tuple(map(str, record.items("sentenceTokens"))))
     try:
@@ -121,10 +121,7 @@ def _qasrl_sentence(record: Record) -> Iterator[Example]:
 
 @register_task("qasrl")
 class Qasrl(SentenceQuestions):
-    file_sets = [
-        layout("QASRL/orig/{}.jsonl.gz", _qasrl_sentence, val="dev"),
-        layout("qasrl/{}.jsonl.gz", _qasrl_sentence),
-    ]
+    file_sets = [layout("QASRL/orig/{}.jsonl.gz", _qasrl, val="dev"), layout("qasrl/{}.jsonl.gz", _qasrl)]
 
     def benchmark_files(self, lines: Sequence[Line], split: str, strict: bool) -> Mapping[str, str]:
         rows = [(i, *(line["span"] or ("", "")), escape_formula(line["prediction"])) for i, line in enumerate(lines)]

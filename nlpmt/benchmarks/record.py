@@ -15,7 +15,7 @@ from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledTask
 from nlpmt.kinds.shared.sections import Answers
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
-from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import identifier, register_task
 from nlpmt.tasks.texts import answers_of, check_texts, with_labels
 
@@ -41,7 +41,7 @@ def _queries(record: Record) -> Iterator[Example]:
         )
 
 
-class CandidateHead(SequenceHead):
+class CandidateHead(ScorerHead):
     """Judges each sequence of an example right or wrong."""
 
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:

@@ -49,13 +49,13 @@ class Example:
         return cls(*json.loads(text))
 
 
-def _to_builtin(value: Any) -> Any:
+def to_builtin(value: Any) -> Any:
     if hasattr(value, "tolist"):  # from numpy, pandas or torch
         return value.tolist()
     raise TypeError(f"found {type(value).__name__}")
 
 
-_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_to_builtin, allow_nan=False)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=to_builtin, allow_nan=False)
 
 
 class TokenSequence(NamedTuple):

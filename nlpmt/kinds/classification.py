@@ -6,13 +6,13 @@ from nlpmt.batch import Batch, HeadOutput
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
 from nlpmt.kinds.shared.sequence_export import sequence_form
-from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 
-class ClassificationHead(SequenceHead):
+class ClassificationHead(ScorerHead):
     reads_only_scorer = True
 
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:

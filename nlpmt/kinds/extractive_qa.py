@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.config.schema import run_key
@@ -18,7 +18,7 @@ from nlpmt.kinds.shared import passages, sections
 from nlpmt.kinds.shared.passages import Span, Window
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
-from nlpmt.model import Backbone, Encoded, Head, token_scorer
+from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
 from nlpmt.tasks import Declaration, Task, as_tuple, gold, is_list, list_or_text, register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, probe_pairs, require_head
 from nlpmt.tasks.texts import answers_of, check_texts
@@ -26,12 +26,8 @@ from nlpmt.tasks.texts import answers_of, check_texts
 _NO_ANSWER = (0, 0)  # a window's first token, which is never one of the passage
 
 
-class ExtractiveQAHead(Head):
+class ExtractiveQAHead(ScorerHead):
     """In each window, one softmax for the answer's first token and one for its last."""
-
-    def __init__(self, scorer: nn.Module) -> None:
-        super().__init__()
-        self.scorer = scorer
 
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
         scores = encoded.like(self.scorer(encoded.tokens).float()).padded(-math.inf)[0].log_softmax(1)

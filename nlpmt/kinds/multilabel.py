@@ -18,7 +18,7 @@ from nlpmt.kinds.shared.labelled import LabelledDeclaration, LabelledTask
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.sets import set_metrics
-from nlpmt.model import Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.labels import distinct_labels, spelling
@@ -28,7 +28,7 @@ _DELIMITER = re.compile(r"[,;|]")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
-class MultilabelHead(SequenceHead):
+class MultilabelHead(ScorerHead):
     """A sigmoid for each label. An example's loss is the mean over the labels."""
 
     reads_only_scorer = True

@@ -15,7 +15,7 @@ from nlpmt.data import Column, Example, Features, Record, Tokenizer
 from nlpmt.kinds.shared import sections
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import ACCURACY
-from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, Task, as_tuple, gold, label_ids, register_kind, spelling
 from nlpmt.tasks.hf_export import ExportForm, pooling_config, probe_pairs, require_head
 from nlpmt.tasks.texts import check_texts, with_labels
@@ -35,7 +35,7 @@ class Options(NamedTuple):
         return cls(example.text, lead, [" ".join(filter(None, (lead, choice))) for choice in example.choices])
 
 
-class MultipleChoiceHead(SequenceHead):
+class MultipleChoiceHead(ScorerHead):
     reads_only_scorer = True
 
     def __init__(self, scorer: SequenceScorer) -> None:
@@ -168,9 +168,8 @@ class MultipleChoiceTask(Task):
             "Pair the context with each choice, after the question and a space if there is one. Where an example does "
             "not fit, the run cuts its context alike for all choices."
         )
-        return ExportForm(
-            "AutoModelForMultipleChoice", None, probes, ask, tokenizer.max_length, pooling_config(head), notes=[note]
-        )
+        limit, config = tokenizer.max_length, pooling_config(head)
+        return ExportForm("AutoModelForMultipleChoice", None, probes, ask, limit, config, notes=[note])
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {"gold": batch["labels"].tolist(), "predicted": [int(scores.argmax()) for scores in out["logits"]]}
@@ -193,10 +192,7 @@ def encode_options(examples: Sequence[Options], tokenizer: Tokenizer) -> list[Fe
     """One sequence for each option. The context and the lead are cut once, to suit an example's longest option."""
     texts = list(dict.fromkeys(text for context, lead, seconds in examples for text in (context, lead, *seconds)))
     ids = dict(zip(texts, tokenizer.ids(texts), strict=True))
-    return [
-        _sequences(ids[context], ids[lead], [ids[text] for text in seconds], tokenizer)
-        for context, lead, seconds in examples
-    ]
+    return [_sequences(ids[e.context], ids[e.lead], [ids[text] for text in e.seconds], tokenizer) for e in examples]
 
 
 def _sequences(context: list[int], lead: list[int], seconds: Sequence[list[int]], tokenizer: Tokenizer) -> Features:

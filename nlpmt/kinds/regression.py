@@ -12,7 +12,7 @@ from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import REGRESSION_METRICS
-from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, SequenceHead, SequenceScorer
+from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
@@ -20,7 +20,7 @@ from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 _REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little
 
 
-class RegressionHead(SequenceHead):
+class RegressionHead(ScorerHead):
     reads_only_scorer = True
 
     def __init__(self, scorer: nn.Module, scale: float) -> None:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.data import Dialect, Example, Features, Record, Tokenizer, Tokens, read_tagged
@@ -14,18 +14,14 @@ from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, LabelledTask
 from nlpmt.metrics import Metric
 from nlpmt.metrics.tags import are_bio, tag_columns, tag_metrics
-from nlpmt.model import Backbone, Encoded, Head, token_scorer
+from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
 from nlpmt.tasks import list_or_text, register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, longest_input, probe_texts, require_head
 from nlpmt.tasks.labels import counts_by_label, distinct_labels
 from nlpmt.tasks.texts import longest_text, with_labels
 
 
-class TaggingHead(Head):
-    def __init__(self, scorer: nn.Module, loss: nn.Module) -> None:
-        super().__init__()
-        self.scorer, self.loss = scorer, loss
-
+class TaggingHead(ScorerHead):
     def forward(self, encoded: Encoded, batch: Batch) -> HeadOutput:
         words = batch["word_starts"]
         logits = encoded.like(self.scorer(encoded.tokens)).at(words).float()
@@ -43,8 +39,8 @@ class TaggingDeclaration(LabelledDeclaration):
     def read(path: Path, dialect: Dialect) -> Iterator[Record]:
         return read_tagged(path, dialect)
 
-    def from_list(self, items: list[Any]) -> Example:
-        return Example(text=items)
+    def from_list(self, items: list[Any]) -> Mapping[str, Any]:
+        return {"text": items}
 
     def read_text(self, record: Record) -> Any:
         return list_or_text(record, self.column(record, "text"))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,17 +34,14 @@ class Metric:
     @classmethod
     def mean(cls, values: Callable[[Tally], ArrayLike], **bounds: Any) -> "Metric":
         """The mean of `values(tally)`, a number for each example. `bounds` are `low`, `high` and `higher_is_better`."""
-        return from_statistics(lambda tally: mean(values(tally)), **bounds)
+        return from_statistics(lambda tally: mean(_per_example(values, tally)), **bounds)
 
     @classmethod
     def from_sums(
         cls, rows: Callable[[Tally], ArrayLike], score: Callable[[np.ndarray], float], **bounds: Any
     ) -> "Metric":
         """`score` of the sum of `rows(tally)`, which holds an array for each example, such as its cell in a table."""
-
-        def table(tally: Tally) -> np.ndarray:
-            return np.asarray(rows(tally), float)
-
+        table = partial(_per_example, rows)
         return cls(lambda t: score(table(t).sum(0)), statistics=lambda t: jackknife(table(t), score), **bounds)
 
     def scores(self, name: str, tally: Tally) -> dict[str, float]:
@@ -52,8 +50,15 @@ class Metric:
         scores = {key: float(score) for key, score in (value if isinstance(value, Mapping) else {name: value}).items()}
         for key, score in scores.items():
             if math.isnan(score) or not self.low - 1e-9 <= score <= self.high + 1e-9:
-                raise RunError(f"The metric {key} came to {score}, outside its range of {self.low} to {self.high}.")
+                raise RunError(f"The metric {key} is {score}, outside its range: low={self.low}, high={self.high}.")
         return {key: min(max(score, self.low), self.high) for key, score in scores.items()}
+
+
+def _per_example(function: Callable[[Tally], ArrayLike], tally: Tally) -> np.ndarray:
+    found = np.asarray(function(tally), float)
+    if found.shape[:1] not in [(len(column),) for column in tally.values()]:
+        raise RunError(f"A metric's {function!r} must give one row for each example, not the shape {found.shape}.")
+    return found
 
 
 def from_statistics(statistics: Callable[[Tally], Statistics], **bounds: Any) -> Metric:

@@ -19,9 +19,8 @@ def over_classes(formula: str, tally: Tally, classes: Sequence[int] | None = Non
     sides = [np.asarray(tally[side]).tolist() for side in ("gold", "predicted")]
     columns = {name: column for column, name in enumerate(classes or dict.fromkeys(sides[0] + sides[1]))}
     gold, predicted = (np.fromiter(map(columns.get, side, repeat(-1)), int) for side in sides)
-    parts = [
-        (np.flatnonzero(ids >= 0), ids[ids >= 0]) for ids in (np.where(gold == predicted, gold, -1), gold, predicted)
-    ]
+    hits = np.where(gold == predicted, gold, -1)
+    parts = [(np.flatnonzero(ids >= 0), ids[ids >= 0]) for ids in (hits, gold, predicted)]
     return class_counts(formula, parts, len(gold), len(columns))
 
 

@@ -1,7 +1,7 @@
 """The shared encoder and the heads. Nothing here sees a Task."""
 
 from nlpmt.model.backbone import Backbone
-from nlpmt.model.classifiers import SEQUENCE_KEYS, SequenceHead, SequenceScorer, jiant_layers, token_scorer
+from nlpmt.model.classifiers import SEQUENCE_KEYS, ScorerHead, SequenceScorer, jiant_layers, token_scorer
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.head import Encoded, Head
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel

@@ -38,8 +38,8 @@ class SequenceScorer(nn.Module):
         return self.layers(encoded.like(self.per_token(encoded.tokens)).pool(self.pool_type)).float()
 
 
-class SequenceHead(Head):
-    """A head over a `scorer`, which gives scores for each sequence."""
+class ScorerHead(Head):
+    """A head over a `scorer`, which gives scores for each sequence or each token."""
 
     reads_only_scorer = False
     """`forward` reads no token vectors itself. A subclass with its own `forward` must promise that again."""

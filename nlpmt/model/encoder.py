@@ -55,9 +55,8 @@ class Encoder(nn.Module):
         for name, weight in self.named_parameters():
             weight.requires_grad_(not backbone.frozen and self.stores(name))
         if self.options.compile:
-            _compile(
-                layers[:-1] if self.has_cls_only_path else layers
-            )  # the CLS-only layer depends on each batch's lengths
+            # The CLS-only layer depends on each batch's lengths.
+            _compile(layers[:-1] if self.has_cls_only_path else layers)
         if self.options.gradient_checkpointing:
             _wrap_forward(layers, _checkpointed)
 

@@ -29,10 +29,8 @@ def _distilbert(layer: Any, tokens: Tensor, cls: Tensor, keys: DropoutKeys) -> T
     return layer.output_layer_norm(layer.ffn(attended) + attended)
 
 
-SHORTCUTS = {
-    "distilbert": _distilbert,
-    **dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra"), _bert),
-}
+_LIKE_BERT = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
+SHORTCUTS = {"distilbert": _distilbert, **dict.fromkeys(_LIKE_BERT, _bert)}
 
 
 def with_cls_only_path(model_type: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

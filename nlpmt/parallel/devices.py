@@ -148,9 +148,7 @@ def _torchrun_group(environment: Mapping[str, str]) -> dict[str, int]:
     if "RANK" not in environment or "WORLD_SIZE" not in environment:
         return {}
     if missing := [name for name in _GROUP_VARIABLES if name not in environment]:
-        raise ConfigError(
-            f"The environment sets RANK and WORLD_SIZE but not {missing[0]}. Use torchrun, or unset them."
-        )
+        raise ConfigError(f"The environment sets RANK and WORLD_SIZE but not {missing[0]}. Use torchrun or unset them.")
     group = {}
     for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
         value = environment.get(name, environment["WORLD_SIZE"])

@@ -2,6 +2,7 @@
 
 from nlpmt.report.trials import ScoredTrial
 from nlpmt.run_files import HASH_SHOWN
+from nlpmt.runs.reader import arithmetic_in
 
 
 def describe_repeat(repeat: ScoredTrial, counted: ScoredTrial, metric: str) -> str:
@@ -20,7 +21,7 @@ def describe_repeat(repeat: ScoredTrial, counted: ScoredTrial, metric: str) -> s
 
 def _cause(repeat: ScoredTrial, counted: ScoredTrial) -> str:
     setups = [trial.run.results["setup"] for trial in (repeat, counted)]
-    own, theirs = (setup.get("arithmetic", {}) for setup in setups)
+    own, theirs = map(arithmetic_in, setups)
     if keys := [key for key in {**own, **theirs} if own.get(key) != theirs.get(key)]:
         return f"Their arithmetic differs in {', '.join(keys)}."
     if not all(setup.get("shards") for setup in setups):

@@ -13,7 +13,7 @@ from nlpmt.report.groups import Group, TableRow, arrange
 from nlpmt.report.parents import Parents
 from nlpmt.report.repeats import describe_repeat
 from nlpmt.report.runs import LeftOut, find_runs
-from nlpmt.report.trials import DIRECT, ScoredTrial, trials_of
+from nlpmt.report.trials import DIRECT, trials_of
 
 _LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity")
 _PROPORTIONS = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
@@ -67,10 +67,6 @@ class Study:
             if stored := [way for group in groups if (way := self.evidence[group].higher_is_better) is not None]:
                 self.measures[task] = Measure(name, stored[0])
         self.transfer, self.comparisons = self._compare(transfer), self._compare(chosen)
-
-    @property
-    def trials(self) -> list[ScoredTrial]:
-        return [trial for group in self.all_groups for trial in group.trials]
 
     def best(self, task: str) -> Group:
         measure = self.measures[task]

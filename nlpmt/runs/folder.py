@@ -16,7 +16,7 @@ from nlpmt.errors import UserError
 from nlpmt.model import Backbone
 from nlpmt.run_files import CHECKPOINTS, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
 from nlpmt.runs.arithmetic import differences
-from nlpmt.runs.reader import RunReader, UnreadableFile
+from nlpmt.runs.reader import RunReader, UnreadableFile, arithmetic_in
 from nlpmt.training.checkpoints import CheckpointStore
 
 _DIFFERENCES_SHOWN = 12
@@ -97,7 +97,7 @@ class RunFolder(RunReader):
         before, precision = self.record["inputs"], self.config.devices.precision
         if (first := self.record.get("precision", precision)) != precision:
             log.warning("This run began in %s and goes on in %s, which rounds differently.", first, precision)
-        if (last := self.record.get("arithmetic", arithmetic)) != arithmetic:
+        if (last := arithmetic_in(self.record) or arithmetic) != arithmetic:
             self.record.setdefault("earlier_arithmetic", []).append(last)
         if changes := differences({**last, "precision": precision}, arithmetic):
             log.warning("This run goes on under other arithmetic (%s), so its bits may differ from now on.", changes)

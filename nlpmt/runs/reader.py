@@ -14,6 +14,11 @@ from nlpmt.run_files import CHECKPOINTS, FORMAT, LOG, MANIFEST, METRICS, MODEL, 
 _LOG_TIMESTAMP = re.compile(r"^\d\d/\d\d \d\d:\d\d:\d\d \S*: ", re.MULTILINE)
 
 
+def arithmetic_in(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The `arithmetic` of run.json or of a `setup`. Older runs list scikit-learn, which computes no score now."""
+    return {key: value for key, value in stored.get("arithmetic", {}).items() if key != "scikit-learn"}
+
+
 class UnreadableFile(UserError):
     """A file of a run is missing or damaged. `brief` names it and the reason, for a command with another remedy."""
 

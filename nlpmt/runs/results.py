@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from nlpmt import storage
 from nlpmt.console import log, table
+from nlpmt.data.example import to_builtin
 from nlpmt.metrics import ReportSection
 from nlpmt.model.multitask import LayerMix
 from nlpmt.parallel import Setup
@@ -137,8 +138,8 @@ def stats_of(task: Task, score: Score, complain: Callable[[str], object]) -> Exa
         complain(f"its report_section cannot read its predictions ({error!r}), so a report will list no errors.")
         stats = example_stats.apply_section(ReportSection(), score.lines)
     for name, metric in task.available_metrics().items():
-        stats.higher_is_better[name] = metric.higher_is_better
         try:
+            stats.higher_is_better[name] = metric.higher_is_better
             if metric.statistics and name in score.metrics and score.tally:
                 found = metric.statistics(score.tally)
                 if (rows := found.matrix.shape[0]) != score.n:
@@ -199,7 +200,7 @@ def final_table(results: Mapping[str, Any]) -> str:
 
 
 def json_line(line: Mapping[str, Any]) -> str:
-    text = json.dumps(line, ensure_ascii=False)
+    text = json.dumps(line, ensure_ascii=False, default=to_builtin)
     # Some readers take these three for line ends.
     return text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029") + "\n"
 

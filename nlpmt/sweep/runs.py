@@ -116,9 +116,7 @@ class Runs:
     def check(self, cell: Cell) -> Expected:
         """Read the cell's data as its run will. Seeds share one check."""
         if cell.sweep_dir != self._sweep_dir:
-            raise ConfigError(
-                f"The cells would lie in both {self._sweep_dir} and {cell.sweep_dir}. Keep exp_name fixed."
-            )
+            raise ConfigError(f"Cells would lie in both {self._sweep_dir} and {cell.sweep_dir}. Keep exp_name fixed.")
         config = replace(cell.config, do_pretrain=False) if cell.intermediate else cell.config
         same = dump_config(_with_run_dir(replace(config, random_seed=0), self._sweep_dir, JOBS_DIR))
         if same not in self._expected:

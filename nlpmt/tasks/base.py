@@ -244,6 +244,8 @@ class Task:
         for name in self.metrics:
             if name not in available:
                 raise ConfigError(f"{self.name} has no metric {name!r}. {suggest(name, available)}")
+            if not hasattr(available[name], "scores"):
+                raise ConfigError(f"{self.name}: available_metrics must give an nlpmt.Metric for {name!r}.")
         return [name for name in dict.fromkeys([*self.metrics, self.main_metric]) if name in available]
 
     @property

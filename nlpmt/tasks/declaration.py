@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from nlpmt.config import DeclarationKeys
 from nlpmt.config.keys import own_keys
 from nlpmt.data import Column, Dialect, Example, Record, read_records
-from nlpmt.errors import BadRow, ConfigError
+from nlpmt.errors import BadRow, ConfigError, DataError
 from nlpmt.tasks.files import gold, identifier
 
 
@@ -22,7 +22,7 @@ class Declaration(DeclarationKeys):
     """
 
     usual_columns: ClassVar[Mapping[str, Sequence[str]]] = {"text": ("text", "sentence"), "label": ("label",)}
-    """For each key that names a column: the columns that are tried in turn where it is not set."""
+    """For each key that names a column: the columns to try where it is not set. A subclass lists the inherited too."""
 
     def __call__(self, record: Record) -> Iterator[Example]:
         """A record's examples: usually one."""
@@ -36,7 +36,8 @@ class Declaration(DeclarationKeys):
 
     def column(self, record: Record, key: str) -> Column:
         """The column that the key names, or else the first of its `usual_columns` that the record has."""
-        options = _candidates(self, key)
+        if not (options := _candidates(self, key)):
+            raise DataError(f"{record.where}: no column gives {key}. Name one with that key of the declaration.")
         return options[0] if len(options) == 1 else next(filter(record.has, options), options[0])
 
     def read_text(self, record: Record) -> Any:
@@ -66,9 +67,9 @@ class Declaration(DeclarationKeys):
         """Beside `usual_columns`: those that `complete` reads only where a record has them."""
         return {}
 
-    def from_list(self, items: list[Any]) -> Example | None:
-        """The example that a list stands for among the inputs of `predict`: by default, a pair of texts."""
-        return Example(text=items[0], text_b=items[1]) if len(items) == 2 else None
+    def from_list(self, items: list[Any]) -> Mapping[str, Any] | None:
+        """The `text`, and any `text_b`, that a list stands for among the inputs of `predict`: by default, a pair."""
+        return {"text": items[0], "text_b": items[1]} if len(items) == 2 else None
 
 
 def column_keys(declaration: Declaration) -> list[str]:

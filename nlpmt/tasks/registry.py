@@ -1,7 +1,7 @@
 """Registers tasks and task kinds under the names that configs use."""
 
 from collections.abc import Callable
-from dataclasses import Field
+from dataclasses import Field, fields
 from typing import TypeVar
 
 from nlpmt.config import keys
@@ -57,11 +57,17 @@ def _registering(
 def _adopt_keys(kind: type[Task]) -> None:
     """Check the kind's keys, and give the class their defaults, for the tasks that are written in code."""
     declaration = kind.declared_with = kind.declared_with or Declaration
-    where = f"{kind.__name__}.declared_with"
-    if not (isinstance(declaration, type) and issubclass(declaration, Declaration)):
-        raise ConfigError(f"{where} must be a subclass of nlpmt.Declaration.")
+    where, parent = f"{kind.__name__}.declared_with", next(base for base in kind.__bases__ if issubclass(base, Task))
+    if not (isinstance(declaration, type) and issubclass(declaration, parent.declared_with or Declaration)):
+        expected = f"{parent.__name__}.declared_with" if parent.declared_with else "nlpmt.Declaration"
+        raise ConfigError(f"{where} must be a subclass of {expected}, whose keys and parser it extends.")
     if any(isinstance(member, Field) for base in declaration.__mro__ for member in vars(base).values()):
         raise ConfigError(f"{where} has keys, so {declaration.__name__} needs @dataclass(frozen=True).")
+    if plain := [own.name for own in fields(declaration) if own.name not in keys.keys_of(declaration)]:
+        raise ConfigError(f"{where}: make {plain[0]} a key with nlpmt.run_key, or leave out its annotation.")
+    for name, columns in (dict.fromkeys(declaration.shared_keys, ()) | dict(declaration.usual_columns)).items():
+        if name not in keys.keys_of(declaration) or isinstance(columns, str):
+            raise ConfigError(f"{where}: {name!r} must be a key; in usual_columns, with a tuple of column names.")
     for name, key in keys.own_keys(declaration).items():
         if name in keys.GLOBAL or hasattr(Task(), name) or hasattr(Declaration, name):
             raise ConfigError(f"{where}: the name {name!r} already has a meaning. Give the key another.")

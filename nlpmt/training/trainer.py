@@ -51,11 +51,8 @@ class Trainer:
         self.updater = Updater(model, strategy, phase.options)
         self.progress = Progress()
         self.tallies = Tallies({name: data.task for name, data in phase.tasks.items()}, scores=strategy.is_main)
-        self._stateful: dict[str, Stateful] = {
-            "progress": self.progress,
-            "scaler": self.updater.scaler,
-            "tallies": self.tallies,
-        }
+        scaler = self.updater.scaler
+        self._stateful: dict[str, Stateful] = {"progress": self.progress, "scaler": scaler, "tallies": self.tallies}
         self._saved_step = 0
         self._warned_of: set[str] = set()
 

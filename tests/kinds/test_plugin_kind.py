@@ -1,6 +1,7 @@
 """A kind from a plugin gets all that a built-in one gets, and no other part of the package knows a kind."""
 
 import ast
+import importlib
 import re
 import shutil
 import subprocess
@@ -29,8 +30,9 @@ from dataclasses import dataclass
 import nlpmt
 
 {decorator}
-class Keys(nlpmt.Declaration):
+class Keys(nlpmt.{base}):
     {key} = nlpmt.run_key(None, "A key.")
+    {more}
 
 @nlpmt.register_kind({name!r})
 class Kind(nlpmt.RegressionTask):
@@ -116,7 +118,11 @@ def test_it_passes_check_task():
     ("old", "new", "message"),
     [
         ('abs(line["prediction"] - line["label"])', 'line["absent"]', "report_section cannot read its predictions"),
-        ("distances(tally) <= 1", "(distances(tally) <= 1).repeat(2)", "within_one .* 16 rows for 8 examples"),
+        (
+            '.tolist(), "predicted": out["grade"].tolist()',
+            '.tolist() * 2, "predicted": out["grade"].tolist() * 2',
+            "16 rows",
+        ),
     ],
 )
 def test_a_fault_in_its_report_fails_check_task_and_costs_a_run_no_results(old, new, message, lab, run, tmp_path):
@@ -125,6 +131,81 @@ def test_a_fault_in_its_report_fails_check_task_and_costs_a_run_no_results(old, 
         check_task("graded", config_files=CONFIG, overrides=plugin)
     assert run("one", plugin)["tasks"]["graded"]["val"]["n"] == 24
     assert "so a report will" in (tmp_path / "ordinal/one/log.log").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('return np.abs(np.subtract(tally["gold"], tally["predicted"]))', "return 0.5", "one row for each example"),
+        ("from_sums(moments,", "from_sums(lambda tally: np.transpose(moments(tally)),", r"not the shape \(5, "),
+        ("nlpmt.Metric.mean(lambda tally: distances(tally) <= 1)", "len", "must give an nlpmt.Metric for 'within_one'"),
+        ("high=math.inf", "high=1e-3", r"outside its range: low=0\.0, high=0\.001"),
+    ],
+)
+def test_a_faulty_metric_stops_the_run_and_says_why(old, new, message, lab, run):
+    with pytest.raises((UserError, nlpmt.RunError), match=message):
+        run("one", lab.plugin(SOURCE.replace(old, new)))
+
+
+def test_predictions_may_hold_numpy_numbers(lab, run, tmp_path):
+    plugin = lab.plugin(SOURCE.replace('"above": chances}', '"above": np.float32(chances[0])}'))
+    run("one", plugin)
+    assert all(0 < line["above"] < 1 for line in lines_of(tmp_path, "one"))
+    assert check_task("graded", config_files=CONFIG, overrides=plugin)["distance"] == 0
+
+
+def test_a_plugin_may_be_both_imported_and_named(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.delitem(sys.modules, "ordinal", raising=False)
+    load_config(CONFIG)
+    module = importlib.import_module("ordinal")
+    with pytest.raises(UserError, match="Declare a task of it in config_files"):
+        check_task(module.OrdinalTask)
+    assert load_config(CONFIG).declarations["graded"].grades == 6
+    del sys.modules["ordinal"]
+
+
+PARSER = """
+from dataclasses import dataclass
+import nlpmt
+
+@dataclass(frozen=True)
+class Keys(nlpmt.ClassificationTask.declared_with):
+    source: str | int | None = nlpmt.run_key(None, "A column.")
+    sited: bool = nlpmt.run_key(True, "Reads it.")
+    usual_columns = {**nlpmt.Declaration.usual_columns, "source": ()}
+
+    def read_text(self, record):
+        return "good : " + super().read_text(record)
+
+    def complete(self, example, record):
+        super().complete(example, record)
+        example.meta = {"source": record.text(self.column(record, "source"))} if self.sited else {}
+
+@nlpmt.register_kind("prompted")
+class Prompted(nlpmt.ClassificationTask):
+    declared_with = Keys
+"""
+
+
+def test_every_form_of_input_passes_its_parser(lab, run, tmp_path):
+    rows = [(text, mood, "web") for text, mood in support.sentences(8, "parser")]
+    table = support.write_tsv(tmp_path / "rows.tsv", ("body", "label", "site"), rows)
+    declared = f'tasks.t {{ kind = prompted, train = "{table}", val = "{table}", text = body }}'
+    common = [lab.plugin(PARSER), "tasks.graded = null, target_tasks = t", declared]
+    with pytest.raises(UserError, match=r"rows\.tsv:2: no column gives source"):
+        run("none", *common)
+    run("plain", *common, "tasks.t.sited = 0")
+    assert nlpmt.load(tmp_path / "ordinal/plain").predict("t", "a film")[0]["text"] == "good : a film"
+
+    run("sited", *common, "tasks.t.source = site")
+    trained = nlpmt.load(tmp_path / "ordinal/sited")
+    [line] = trained.predict("t", {"text": "a film", "site": "shop", "meta": {"kept": 1}})
+    assert line["meta"] == {"kept": 1, "source": "shop"}
+    with pytest.raises(UserError, match=r"inputs\[0\]: .* A dict needs the keys .*'site'"):
+        trained.predict("t", "a film")
+    with pytest.raises(UserError, match="there is no column 'site'"):
+        trained.predict("t", support.write_tsv(tmp_path / "new.tsv", ("text",), [("a film",)]))
 
 
 @pytest.mark.parametrize(
@@ -162,11 +243,17 @@ def test_a_task_in_code_has_the_defaults_of_its_keys():
         ({"key": "lr: float | None"}, "the name 'lr' already has a meaning"),
         ({"key": "options: str | None"}, "the name 'options' already has a meaning"),
         ({"key": "table: dict | None"}, "a config cannot give table"),
+        ({"base": "Declaration"}, r"must be a subclass of RegressionTask\.declared_with"),
+        ({"more": "cap: float = 5.0"}, r"make cap a key with nlpmt\.run_key"),
+        ({"more": "shared_keys = ('label', 'decimals')"}, "'decimals' must be a key"),
+        ({"more": "usual_columns = {'txt': ('text',)}"}, "'txt' must be a key"),
+        ({"more": "usual_columns = {'text': 'body'}"}, "'text' must be .* with a tuple of column names"),
         ({"name": "tagging"}, "The kind name 'tagging' is registered twice"),
     ],
 )
 def test_a_faulty_kind_is_refused_when_it_registers(changes, message, lab):
     sound = {"decorator": "@dataclass(frozen=True)", "key": "steps: tuple[float, ...] | None", "name": "stepped"}
+    sound |= {"base": "RegressionTask.declared_with", "more": ""}
     declared = "tasks.t { kind = stepped, train = a.csv, steps = [1, 2.5] }, target_tasks = t"
     assert load_config([], [lab.plugin(KIND.format(**sound)), declared]).declarations["t"].steps == (1, 2.5)
     with pytest.raises(UserError, match=message):

@@ -24,8 +24,9 @@ def test_every_kinds_scores_are_recomputed_from_its_predictions(lab):
     lab.run(*blocks, f"pretrain_tasks = [{', '.join(tasks)}], batch_size = 12, max_epochs = 1")
     study = Study(lab.run_dir())
     assert [row.label for row in study.rows] == ["jointly on 11 tasks"] and not study.notes()
-    assert len(study.trials) == len(tasks)
-    for trial in study.trials:
+    trials = [trial for group in study.all_groups for trial in group.trials]
+    assert len(trials) == len(tasks)
+    for trial in trials:
         kind, lines = trial.scored_with["kind"], read_predictions(trial)
         stored = {name: value for name, value in trial.metrics.items() if name != "loss"}
         for name, value in stored.items():

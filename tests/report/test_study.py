@@ -120,7 +120,7 @@ def test_runs_that_did_not_end_well_are_listed_and_not_averaged(tmp_path):
     change("nan", "results.json", '"accuracy": 0.5', '"accuracy": NaN')
     change("interrupted", "run.json", '"stamp"', "null")
     study = Study(tmp_path)
-    assert [trial.run.name for trial in study.trials] == ["good"]
+    assert [trial.run.name for group in study.all_groups for trial in group.trials] == ["good"]
     assert {left.name: left.state for left in study.left_out} == {
         **dict.fromkeys(("cut", "nan", "orphan", "hollow"), "damaged"),
         **dict.fromkeys(("killed", "interrupted"), "unfinished"),

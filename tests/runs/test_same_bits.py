@@ -192,6 +192,15 @@ def test_going_on_under_other_arithmetic_warns(lab, monkeypatch):
     assert f"other arithmetic (processor was {before}, now an abacus; packed was True, now False)" in lab.log()
 
 
+def test_a_library_that_computes_nothing_any_more_is_no_change_of_arithmetic(lab, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(arithmetic, "LIBRARIES", (*arithmetic.LIBRARIES, "scikit-learn"))
+        setup = lab.run("pretrain_tasks = mood")["setup"]
+    assert "scikit-learn" in setup["arithmetic"]
+    assert "earlier_arithmetic" not in lab.run("pretrain_tasks = mood, write_preds = train")["setup"]
+    assert "other arithmetic" not in lab.log()
+
+
 @pytest.mark.parametrize(("settings", "lines"), [("precision = bf16", 1), ("precision = fp16, shards = 2", 0), ("", 0)])
 def test_a_16_bit_run_without_shards_names_the_key_once(settings, lines, lab):
     lab.run("pretrain_tasks = mood, max_steps = 1", settings)

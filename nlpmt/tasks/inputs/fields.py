@@ -88,7 +88,7 @@ class Fields:
                 value = _decoded(record.value(column))
                 setattr(example, field, value if isinstance(value, list) else [record.text(column)])
         if record.has("meta") and isinstance(meta := record.value("meta"), dict):
-            example.meta = meta
+            example.meta = {**meta, **example.meta}
 
 
 def _own_names(task: Task, fields: Sequence[str]) -> Mapping[str, Sequence[str]]:

@@ -193,7 +193,7 @@ class _Search:
         remedy = f"A table for {name} needs the columns {self.fields.expected()}."
         if self.task.declaration:
             remedy += f' To read others, add --overrides "tasks.{name}.text = NAME".'
-        if len(self.complaints) == 1 or (self.complaints and self.task.declaration):
+        if len(self.complaints) == 1:
             raise DataError(f"{next(iter(self.complaints))} {remedy}")
         tried = [f"  Read as {title}: {problem}" for problem, title in self.complaints.items()]
         raise DataError("\n".join([f"{self.path} is in none of the layouts of {name}.", *tried, remedy]))

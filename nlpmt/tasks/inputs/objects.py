@@ -32,8 +32,14 @@ def from_objects(task: Task, inputs: Any) -> Iterator[Example]:
             where = f"inputs[{number}]"
             if isinstance(given, Mapping):
                 found = _parsed(Object(_ORIGIN, number, _plain(given)), own, fields, where)
+            elif isinstance(given, Example):
+                found = [given]
             else:
-                found = [given if isinstance(given, Example) else _example(fields, _plain(given), where)]
+                texts = _texts(fields, _plain(given), where)
+                found = [_sound(Example(**texts, where=where), task, fields)]
+                if task.declaration:  # its parser made the training examples, and may do more than copy the texts
+                    record = Object(_ORIGIN, number, {fields.names[key][0]: text for key, text in texts.items()})
+                    found = _parsed(record, [], fields, where)
             for example in found:
                 yield _sound(replace(example, where=where), task, fields)
 
@@ -54,11 +60,11 @@ def _parsed(record: Object, own: list[Parse], fields: Fields, where: str) -> lis
         raise DataError(f"{where}: {problem} A dict needs the keys {fields.expected()}.") from None
 
 
-def _example(fields: Fields, given: Any, where: str) -> Example:
+def _texts(fields: Fields, given: Any, where: str) -> Mapping[str, Any]:
     if isinstance(given, str):
-        return Example(text=given)
-    if isinstance(given, list) and (example := fields.declaration.from_list(given)):
-        return example
+        return {"text": given}
+    if isinstance(given, list) and (texts := fields.declaration.from_list(given)):
+        return texts
     raise DataError(f"{where} is {given!r:.60}. Give a text, a pair of texts, a dict or an nlpmt.Example.")
 
 
