@@ -204,7 +204,7 @@ def test_every_form_of_input_passes_its_parser(lab, run, tmp_path):
     assert line["meta"] == {"kept": 1, "source": "shop"}
     with pytest.raises(UserError, match=r"inputs\[0\]: .* A dict needs the keys .*'site'"):
         trained.predict("t", "a film")
-    with pytest.raises(UserError, match="there is no column 'site'"):
+    with pytest.raises(UserError, match=r"new\.tsv:2: no column gives source"):
         trained.predict("t", support.write_tsv(tmp_path / "new.tsv", ("text",), [("a film",)]))
 
 
