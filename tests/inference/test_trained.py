@@ -46,6 +46,7 @@ def test_the_inputs_of_each_kind(run, loaded):
     }.items():
         assert loaded.predict(task, inputs) == run.lines(task, "test")
     assert [line["text"] for line in loaded.predict("moods", "a good film")] == ["a good film"]
+    assert loaded.predict("moods", [("a good film", None)]) == loaded.predict("moods", "a good film")
     scores = loaded.evaluate("moods", support.read_lines(run.file()))
     assert scores["metrics"] == run.results["tasks"]["moods"]["val"]["metrics"]
 
@@ -59,7 +60,8 @@ def test_the_inputs_of_each_kind(run, loaded):
         ("moods", ["a", None], r"inputs\[1\] is None"),
         ("moods", ["\ud83d"], "surrogate"),
         ("moods", 3, "not int"),
-        ("pick", ["a"], "choices must be a list"),
+        ("pick", ["a"], r"inputs\[0\]: the key 'choices' is missing"),
+        ("pick", [nlpmt.Example(text="a")], "choices must be a list"),
     ],
 )
 def test_bad_inputs(loaded, task, inputs, message):

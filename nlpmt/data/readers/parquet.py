@@ -107,7 +107,8 @@ def _decoder(feature: Any) -> Callable[[Any], Any]:
         if not names or type(value) is not int:
             return value
         if not _NO_LABEL <= value < len(names):
-            raise ValueError(f"the row holds the class {value}, and the metadata names only 0 to {len(names) - 1}")
+            last = len(names) - 1
+            raise ValueError(f"the row holds the class {value}, and the file's metadata names only 0 to {last}")
         return no_label if value == _NO_LABEL else names[value]
 
     return decode

@@ -38,8 +38,8 @@ def from_objects(task: Task, inputs: Any) -> Iterator[Example]:
                 texts = _texts(fields, _plain(given), where)
                 found = [_sound(Example(**texts, where=where), task, fields)]
                 if task.declaration:  # its parser made the training examples, and may do more than copy the texts
-                    record = Object(_ORIGIN, number, {fields.names[key][0]: text for key, text in texts.items()})
-                    found = _parsed(record, [], fields, where)
+                    cells = {fields.names[key][0]: text for key, text in texts.items() if fields.names[key]}
+                    found = _parsed(Object(_ORIGIN, number, cells), [], fields, where)
             for example in found:
                 yield _sound(replace(example, where=where), task, fields)
 
