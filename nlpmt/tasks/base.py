@@ -241,6 +241,8 @@ class Task:
     def reported_metrics(self) -> list[str]:
         """`metrics`, and the validation metric if it is not among them."""
         available = self.available_metrics()
+        if self.metrics and isinstance(self.metrics, str):
+            raise ConfigError(f"{self.name}: metrics must be a tuple of names, such as {(self.metrics,)}.")
         for name in self.metrics:
             if name not in available:
                 raise ConfigError(f"{self.name} has no metric {name!r}. {suggest(name, available)}")

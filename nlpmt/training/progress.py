@@ -130,5 +130,6 @@ def _main_scores(phase: Phase, scores: Mapping[str, Score]) -> dict[str, MainSco
 
 def main_value(task: str, metric: str, score: Score) -> float:
     if metric not in score.metrics:
-        raise ConfigError(f"{task} reports no metric {metric!r}: set its val_metric. {suggest(metric, score.metrics)}")
+        remedy = "set its val_metric" if score.metrics.keys() - {"loss"} else "define its tally, or set its val_metric"
+        raise ConfigError(f"{task} reports no metric {metric!r}: {remedy}. {suggest(metric, score.metrics)}")
     return score.metrics[metric]

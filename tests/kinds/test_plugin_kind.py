@@ -139,6 +139,8 @@ def test_a_fault_in_its_report_fails_check_task_and_costs_a_run_no_results(old, 
         ('return np.abs(np.subtract(tally["gold"], tally["predicted"]))', "return 0.5", "one row for each example"),
         ("from_sums(moments,", "from_sums(lambda tally: np.transpose(moments(tally)),", r"not the shape \(5, "),
         ("nlpmt.Metric.mean(lambda tally: distances(tally) <= 1)", "len", "must give an nlpmt.Metric for 'within_one'"),
+        ("    metrics = (", '    metrics = "mae"  # ', r"metrics must be a tuple of names, such as \('mae',\)"),
+        ("def tally(", "def tallies(", "reports no metric 'distance': define its tally"),
         ("high=math.inf", "high=1e-3", r"outside its range: low=0\.0, high=0\.001"),
     ],
 )
