@@ -12,6 +12,7 @@ EXTRAS = {
     "report": ["matplotlib>=3.8", "jinja2>=3.1"],
     "benchmark": ["accelerate>=1.1", "psutil>=5.9"],
     "test": ["pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100", "selenium>=4.20", "scikit-learn>=1.4"],
+    "kernels": ["triton>=3.6; sys_platform == 'linux'"],  # torch's CUDA builds bring it with them
     "lint": ["ruff>=0.8", "mypy>=1.13", "import-linter>=2.1"],
 }
 
@@ -39,6 +40,7 @@ setup(
         "sacremoses>=0.1.1",
         "safetensors>=0.5",
         "scipy>=1.11",
+        "sentencepiece>=0.2",
         "tensorboard>=2.16",
         "threadpoolctl>=3.1",
     ],

@@ -62,7 +62,9 @@ class DeviceOptions:
         high=4096,
         off=(0, -1),
     )
-    precision: Literal["fp32", "bf16", "fp16"] = resumable_key("fp32", "The arithmetic of the forward pass.")
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] = resumable_key(
+        "fp32", "The arithmetic of the forward pass. `tf32` is fp32 with its matmuls on a GPU's tensor cores."
+    )
     ddp_port: int | None = resumable_key(None, "The port of `ddp`; none picks a free one.", low=1, high=65535, off=(0,))
     ddp_timeout: float = resumable_key(600.0, "Seconds that a `ddp` worker waits for the others.", above=0)
 

@@ -5,6 +5,7 @@ import functools
 import inspect
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from nlpmt.batch import Batch, Ragged
 from nlpmt.errors import ConfigError
 from nlpmt.kernels import onednn_linear
-from nlpmt.model import attention, last_layer, lora
+from nlpmt.model import attention, fused_layer, last_layer, lora
 from nlpmt.model.backbone import Backbone
 from nlpmt.model.layout import Layout
 from nlpmt.model.randomness import Dropout, DropoutKeys, current_keys, key_dropout, rng_state, seeded, using_keys
@@ -50,7 +51,7 @@ class Encoder(nn.Module):
         self.eval()
         probe = _probe_batch(backbone, longest)
         self._choose_layout(probe, backbone.name)
-        self.has_cls_only_path = self._enable_cls_only(layers, probe)
+        self.has_cls_only_path = self._enable_shortcuts(layers, probe)
         self.uses_global_rng = self._uses_global_rng(probe)
         for name, weight in self.named_parameters():
             weight.requires_grad_(not backbone.frozen and self.stores(name))
@@ -126,20 +127,29 @@ class Encoder(nn.Module):
                 self.notes.append(f"{name} runs padded, because it cannot run packed ({problem}).")
         raise ConfigError(f"input_module: padding changes what {name} computes ({problem}). Choose another model.")
 
-    def _enable_cls_only(self, layers: nn.ModuleList, probe: Batch) -> bool:
-        """Give the last layer its CLS-only forward pass. Returns whether that matches the full layer's output."""
-        config = self.model.config
+    def _enable_shortcuts(self, layers: nn.ModuleList, probe: Batch) -> bool:
+        """Fuse the layers, and give the last its CLS-only forward pass. Returns whether that pass can be used."""
+        model_type = self.model.config.model_type
+        if not (self.packed and model_type in fused_layer.ARCHITECTURES):
+            return False
+        expected, lengths = self._probe(probe, packed=True), probe["input_ids"].lengths
+
+        def try_on(modules: list[nn.Module], wrap: Callable[..., Any], cls_only: bool) -> bool:
+            classes = list(map(type, modules))
+            _wrap_forward(modules, functools.partial(wrap, model_type))
+            # A version of transformers may have other submodule names.
+            with suppress(AttributeError, TypeError, RuntimeError):
+                rows = expected[lengths.cumsum(0) - lengths] if cls_only else expected
+                if (self._probe(probe, True, cls_only) - rows).abs().max() / expected.std() <= PROBE_TOLERANCE:
+                    return True
+            for module, cls in zip(modules, classes, strict=True):
+                module.__class__ = cls
+            return False
+
+        if not self.options.compile:
+            try_on(list(layers), fused_layer.fused, cls_only=False)
         reads_top = self.options.transformers_output_mode in ("none", "top") and self.top_layer == len(layers)
-        if not (self.packed and reads_top and config.model_type in last_layer.SHORTCUTS):
-            return False
-        _wrap_forward([layers[-1]], last_layer.with_cls_only_path(config.model_type))
-        lengths = probe["input_ids"].lengths
-        expected = self._probe(probe, packed=True)[lengths.cumsum(0) - lengths]
-        try:
-            found = self._probe(probe, packed=True, cls_only=True)
-            return bool((found - expected).abs().max() / expected.std() <= PROBE_TOLERANCE)
-        except (AttributeError, TypeError, RuntimeError):  # this version of transformers has other submodule names
-            return False
+        return reads_top and try_on([layers[-1]], last_layer.with_cls_only_path, cls_only=True)
 
     def _uses_global_rng(self, probe: Batch) -> bool:
         """Whether a training forward pass uses torch's global RNG, which is not keyed by example."""

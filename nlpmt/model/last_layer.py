@@ -33,21 +33,18 @@ _LIKE_BERT = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
 SHORTCUTS = {"distilbert": _distilbert, **dict.fromkeys(_LIKE_BERT, _bert)}
 
 
-def with_cls_only_path(model_type: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A wrapper for the last layer's `forward`, which returns `[1, sequences, width]` if the layout is `cls_only`."""
+def with_cls_only_path(model_type: str, forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps the last layer's `forward`, to return `[1, sequences, width]` if the layout is `cls_only`."""
 
-    def wrap(forward: Callable[..., Any]) -> Callable[..., Any]:
-        def run(layer: nn.Module, hidden_states: Tensor, *arguments: Any, **options: Any) -> Any:
-            keys = current_keys()
-            if keys is None or not keys.layout.cls_only:
-                return forward(layer, hidden_states, *arguments, **options)
-            tokens = hidden_states.squeeze(0)
-            cls = tokens.index_select(0, keys.layout.tensor(keys.layout.starts))
-            return SHORTCUTS[model_type](layer, tokens, cls, keys)[None]
+    def run(layer: nn.Module, hidden_states: Tensor, *arguments: Any, **options: Any) -> Any:
+        keys = current_keys()
+        if keys is None or not keys.layout.cls_only:
+            return forward(layer, hidden_states, *arguments, **options)
+        tokens = hidden_states.squeeze(0)
+        cls = tokens.index_select(0, keys.layout.tensor(keys.layout.starts))
+        return SHORTCUTS[model_type](layer, tokens, cls, keys)[None]
 
-        return run
-
-    return wrap
+    return run
 
 
 def _attend(query: Tensor, key: Any, value: Any, tokens: Tensor, heads: int, rate: float, keys: DropoutKeys) -> Tensor:

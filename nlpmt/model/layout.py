@@ -7,29 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlpmt.batch import Ragged, positions_within, send
+from nlpmt.batch import Ragged
+from nlpmt.kernels.sequences import Sequences
 
 # The fixed overhead of one more length group in attention, counted in query-key pairs.
 GROUP_COST = 6000
 GPU_GROUP_COST = 400_000  # an estimate, from the time that its kernels take to launch
 
 
-class Layout:
+class Layout(Sequences):
     """The sequence lengths and offsets of one shard. They are computed on the host, to avoid GPU syncs."""
 
     def __init__(self, sequence_lengths: Ragged, device: torch.device, packed: bool, cls_only: bool = False) -> None:
-        self.lengths: np.ndarray = sequence_lengths.values.numpy()
+        super().__init__(sequence_lengths.values.numpy(), device)
         self.sequences_per_example: np.ndarray = sequence_lengths.lengths.numpy()
-        self.starts = self.lengths.cumsum() - self.lengths
-        self.positions = positions_within(self.lengths)
-        self.longest = int(self.lengths.max())
-        self.device = device
         self.packed = packed
         self.cls_only = cls_only  # the last layer gives only each sequence's first token
-        self.cache: dict[object, object] = {}  # indices and masks that all layers share
-
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return send(torch.from_numpy(np.ascontiguousarray(array)), self.device)
 
     @cached_property
     def first_sequences(self) -> np.ndarray:

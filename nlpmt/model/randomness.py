@@ -9,7 +9,6 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -17,10 +16,9 @@ from torch import Tensor, nn
 
 from nlpmt.batch import positions_within
 from nlpmt.hashing import child_keys, stable_key, to_unit
+from nlpmt.kernels.backends import backend_for
+from nlpmt.kernels.masks import KeyedMask
 from nlpmt.model.layout import Layout
-
-_LEVELS = 1 << 16  # each random number has 16 bits, so one 64-bit hash gives four
-_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 class DropoutKeys:
@@ -107,33 +105,9 @@ def current_keys() -> DropoutKeys | None:
     return getattr(_thread, "keys", None)
 
 
-@lru_cache(maxsize=4096)
-def _column_keys(place: str, count: int, device: torch.device) -> Tensor:
-    keys = child_keys(stable_key(place), np.arange(count)) | np.uint64(1)
-    return torch.from_numpy(keys.view(np.int64)).to(device)
-
-
-def keep_mask(rows: Tensor, place: str, width: int, rate: float) -> Tensor:
-    """`[*rows.shape, width]` of 16-bit integers: 0 at the given rate, and otherwise 1."""
-    words = -(-width // 4)
-    bits = rows.unsqueeze(-1) * _column_keys(place, 1 << (words - 1).bit_length(), rows.device)[:words]
-    bits ^= bits >> 32
-    bits *= _MULTIPLIER
-    return bits.view(torch.int16).ge_(_dropped_levels(rate) - _LEVELS // 2)[..., :width]
-
-
-def _dropped_levels(rate: float) -> int:
-    return min(round(rate * _LEVELS), _LEVELS - 1)
-
-
 def keyed_dropout(x: Tensor, rows: Tensor, place: str, rate: float) -> Tensor:
-    if rate >= 1:
-        return x * 0
-    mask = keep_mask(rows, place, x.shape[-1], rate).to(x.dtype)
-    scale = _LEVELS / (_LEVELS - _dropped_levels(rate))
-    if x.element_size() < 4:  # 16 bits would round the scale, and so bias every layer
-        return x * mask * scale
-    return x * mask.mul_(scale)
+    """`rows` holds a key for each row of `x`, and so has its shape without the last dimension."""
+    return backend_for(x.device).dropout(x, KeyedMask(rows, place, rate)) if rate < 1 else x * 0
 
 
 class Dropout(nn.Dropout):
