@@ -13,7 +13,7 @@ results, so there are no atomic adds. It reads no token of another sequence.
 import triton
 import triton.language as tl
 
-from nlpmt.kernels.triton_masks import keep_fours
+from nlpmt.kernels.triton_masks import keep_tile, spread_range
 
 LN_2 = tl.constexpr(0.6931471805599453)
 # Triton would otherwise compile again whenever one of these is 1 or a multiple of 16.
@@ -60,26 +60,15 @@ def _store(base, positions, stride, length, values, WIDTH: tl.constexpr, PADDED:
 
 
 @triton.jit
-def _key_order(COUNT: tl.constexpr):
-    """0, 4, 8, ..., 1, 5, 9, ...: in this order, the four scores that share a hash lie in one thread's registers."""
-    slots = tl.arange(0, COUNT)
-    return slots % (COUNT // 4) * 4 + slots // (COUNT // 4)
-
-
-@triton.jit
-def _keep(row_keys, columns, first, length, threshold, COUNT: tl.constexpr):
-    """The dropout mask, `[queries, keys]`, with the keys in `_key_order`."""
-    fours = keep_fours(row_keys, columns, first, length, threshold, COUNT)
-    return tl.reshape(tl.permute(fours, (0, 2, 3, 1)), (row_keys.shape[0], COUNT))
-
-
-@triton.jit
-def _scores(q, k, queries, keys, length, behind, ahead, scale, BANDED: tl.constexpr, PRECISION: tl.constexpr):
-    scores = tl.dot(q, tl.trans(k), input_precision=PRECISION) * scale
-    visible = keys[None, :] < length
+def _scores(q, k, queries, at, length, behind, ahead, scale, BANDED: tl.constexpr, PRECISION: tl.constexpr):
+    """-inf where a query does not see a key. The keys are those from `at`, in the order of `spread_range`."""
+    products = tl.dot(q, tl.trans(k), input_precision=PRECISION)
+    keys = spread_range(k.shape[0])[None, :]
     if BANDED:
-        visible = visible & (keys[None, :] >= queries[:, None] - behind) & (keys[None, :] <= queries[:, None] + ahead)
-    return tl.where(visible, scores, float("-inf"))
+        lowest, highest = queries - behind - at, tl.minimum(queries + ahead, length - 1) - at
+        return tl.where((keys >= lowest[:, None]) & (keys <= highest[:, None]), products * scale, float("-inf"))
+    else:
+        return products * scale + tl.where(keys < length - at, 0.0, float("-inf"))
 
 
 # fmt: off
@@ -105,17 +94,17 @@ def attention_forward(
     weighted = tl.zeros((OWN, PADDED), tl.float32)
     begin, end = _reach(first, length, behind, ahead, OWN, STEP, BANDED)
     for at in range(begin, end, STEP):
-        keys = at + _key_order(STEP)
+        keys = at + spread_range(STEP)
         k = _load(key, keys, k_token, length, WIDTH, PADDED)
         v = _load(value, keys, v_token, length, WIDTH, PADDED)
-        scores = _scores(q, k, queries, keys, length, behind, ahead, scale, BANDED, PRECISION)
+        scores = _scores(q, k, queries, at, length, behind, ahead, scale, BANDED, PRECISION)
         new_largest = tl.maximum(largest, tl.max(scores, 1))
         weights = tl.exp2(scores - new_largest[:, None])
         shrink = tl.exp2(largest - new_largest)
         total = total * shrink + tl.sum(weights, 1)
         largest = new_largest
         if rows is not None:
-            weights = tl.where(_keep(row_keys, columns, at, length, threshold, STEP), weights, 0.0)
+            weights = tl.where(keep_tile(row_keys, columns, at, length, threshold, STEP, True), weights, 0.0)
         weighted = tl.dot(weights.to(v.dtype), v, weighted * shrink[:, None], input_precision=PRECISION)
 
     total = tl.where(queries < length, total, 1.0)
@@ -151,14 +140,14 @@ def attention_query_gradient(
     d_q = tl.zeros((OWN, PADDED), tl.float32)
     begin, end = _reach(first, length, behind, ahead, OWN, STEP, BANDED)
     for at in range(begin, end, STEP):
-        keys = at + _key_order(STEP)
+        keys = at + spread_range(STEP)
         k = _load(key, keys, k_token, length, WIDTH, PADDED)
         v = _load(value, keys, v_token, length, WIDTH, PADDED)
-        scores = _scores(q, k, queries, keys, length, behind, ahead, scale, BANDED, PRECISION)
+        scores = _scores(q, k, queries, at, length, behind, ahead, scale, BANDED, PRECISION)
         d_weights = tl.dot(d_out, tl.trans(v), input_precision=PRECISION)
         if rows is not None:
-            d_weights = tl.where(_keep(row_keys, columns, at, length, threshold, STEP), d_weights, 0.0) * kept_scale
-        d_scores = tl.exp2(scores - log_sum[:, None]) * (d_weights - delta[:, None])
+            d_weights = tl.where(keep_tile(row_keys, columns, at, length, threshold, STEP, True), d_weights, 0.0)
+        d_scores = tl.exp2(scores - log_sum[:, None]) * (d_weights * kept_scale - delta[:, None])
         d_q = tl.dot(d_scores.to(k.dtype), k, d_q, input_precision=PRECISION)
     _store(d_query + own, queries, heads, length, d_q * (scale * LN_2), WIDTH, PADDED)
 
@@ -174,7 +163,7 @@ def attention_key_value_gradient(
     """Its tiles are `[keys, queries]`. A key past the end fills a row of its own, which is not stored."""
     start, length, first = _own_block(blocks)
     key_head = tl.program_id(1).to(tl.int64)
-    keys = first + _key_order(OWN)
+    keys = first + spread_range(OWN)
     k = _load(key + (start * k_token + key_head * k_head) * WIDTH, keys, k_token, length, WIDTH, PADDED)
     v = _load(value + (start * v_token + key_head * v_head) * WIDTH, keys, v_token, length, WIDTH, PADDED)
 
@@ -197,9 +186,9 @@ def attention_key_value_gradient(
             kept = weights
             if rows is not None:
                 row_keys = tl.load(rows + (start + queries) * rows_token + head * rows_head, queries < length, 0)
-                keep = tl.trans(_keep(row_keys, columns, first, length, threshold, OWN))
-                kept = tl.where(keep, weights, 0.0)
-            d_scores = kept * kept_scale * d_weights - weights * delta[None, :]
+                keep = tl.trans(keep_tile(row_keys, columns, first, length, threshold, OWN, True))
+                kept, d_weights = tl.where(keep, weights, 0.0), tl.where(keep, d_weights, 0.0)
+            d_scores = weights * (d_weights * kept_scale - delta[None, :])
             d_v = tl.dot(kept.to(q.dtype), d_out, d_v, input_precision=PRECISION)
             d_k = tl.dot(d_scores.to(q.dtype), q, d_k, input_precision=PRECISION)
 
