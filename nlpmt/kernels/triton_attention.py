@@ -26,25 +26,28 @@ class Tiling(NamedTuple):
     stages: int
 
 
-# By bytes per number and largest head width: for the forward pass, the queries' gradient, and the keys' and values'.
-# They are fixed, since tuning them by time would change the bits from run to run.
+# By arithmetic and largest head width: for the forward pass, the queries' gradient, and the keys' and values'. They fit
+# into 99 KB of shared memory with few register spills or none. Tuning them by time would change the bits between runs.
 _TILINGS = {
-    (2, 64): (Tiling(64, 64, 4, 2), Tiling(64, 64, 4, 2), Tiling(64, 32, 4, 2)),
-    (2, 128): (Tiling(64, 64, 4, 2), Tiling(64, 32, 4, 2), Tiling(64, 32, 4, 2)),
-    (2, 256): (Tiling(64, 32, 4, 2), Tiling(32, 32, 8, 1), Tiling(32, 32, 8, 1)),
-    (4, 64): (Tiling(32, 32, 4, 2), Tiling(32, 32, 4, 2), Tiling(32, 32, 4, 2)),
-    (4, 128): (Tiling(32, 32, 4, 1), Tiling(32, 32, 8, 1), Tiling(32, 32, 8, 1)),
-    (4, 256): (Tiling(16, 16, 8, 1), Tiling(16, 16, 8, 1), Tiling(16, 16, 8, 1)),
+    ("half", 64): (Tiling(64, 64, 4, 3), Tiling(64, 32, 4, 3), Tiling(64, 32, 4, 3)),
+    ("half", 128): (Tiling(128, 64, 8, 2), Tiling(128, 32, 8, 2), Tiling(128, 32, 8, 2)),
+    ("half", 256): (Tiling(32, 32, 8, 2),) * 3,
+    ("tf32", 64): (Tiling(64, 32, 4, 2),) * 3,
+    ("tf32", 128): (Tiling(32, 16, 4, 2),) * 3,
+    ("tf32", 256): (Tiling(16, 16, 4, 2),) * 3,
+    ("ieee", 64): (Tiling(32, 32, 4, 2),) * 3,
+    ("ieee", 128): (Tiling(32, 16, 4, 2),) * 3,
+    ("ieee", 256): (Tiling(16, 16, 8, 2),) * 3,
 }
 
 
 @cache
 def _options(itemsize: int, width: int, banded: bool, tf32: bool) -> list[dict[str, Any]]:
-    padded = max(16, 1 << (width - 1).bit_length())
-    shared = {"WIDTH": width, "PADDED": padded, "BANDED": banded, "PRECISION": "tf32" if tf32 else "ieee"}
+    padded, precision = max(16, 1 << (width - 1).bit_length()), "tf32" if tf32 else "ieee"
+    shared = {"WIDTH": width, "PADDED": padded, "BANDED": banded, "PRECISION": precision}
     return [
         shared | {"OWN": own, "STEP": step, "num_warps": warps, "num_stages": stages}
-        for own, step, warps, stages in _TILINGS[itemsize, max(padded, 64)]
+        for own, step, warps, stages in _TILINGS["half" if itemsize == 2 else precision, max(padded, 64)]
     ]
 
 

@@ -73,7 +73,7 @@ class TritonBackend(Blockwise):
         weight, bias, width = norm.weight, norm.bias, x.shape[-1]
         covered = (
             _covers(x, mask)
-            and 1 < width <= triton_norm.MAX_WIDTH
+            and 8 <= width <= triton_norm.MAX_WIDTH
             and x.shape == residual.shape == (x.shape[0], *norm.normalized_shape)
             and x.dim() == 2
             and residual.dtype == torch.float32
@@ -100,8 +100,8 @@ class TritonBackend(Blockwise):
             return True
         if torch.are_deterministic_algorithms_enabled():  # as with `shards`: another replica's probe may have passed
             raise RunError(
-                f"{self._problems[variant]}. Equal bits need the same kernels on every replica, so set "
-                "NLPMT_KERNELS=torch in the environment of each, and repeat the command."
+                f"{self._problems[variant]}. A fallback on some replicas alone would break the equal bits of shards. "
+                "Set NLPMT_KERNELS=torch in the environment of each, and repeat the command."
             )
         return False
 
