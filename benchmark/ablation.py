@@ -24,6 +24,7 @@ from benchmark.workload import Side, Timing, Workload
 
 SWITCHES = (
     "last layer",
+    "fused layers",
     "length groups",
     "choice of library",
     "sparse embedding gradient",

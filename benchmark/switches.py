@@ -5,16 +5,18 @@ from functools import partial
 
 import torch
 
-from nlpmt.kernels import onednn_linear, sparse_embedding_grads
-from nlpmt.model import attention, last_layer, layout
+from nlpmt.kernels import length_groups, onednn_linear, sdpa, sparse_embedding_grads
+from nlpmt.model import fused_layer, last_layer
 from nlpmt.runs import allocator
 from nlpmt.training import evaluation, optimizers
 
 match os.environ["SWITCH_OFF"]:
     case "last layer":
-        last_layer.SHORTCUTS.clear()
+        last_layer.with_cls_only_path = lambda model_type, forward: forward  # which then fails its probe
+    case "fused layers":
+        fused_layer.fused = lambda model_type, forward: forward
     case "length groups":
-        layout.GROUP_COST = layout.GPU_GROUP_COST = attention.TOKENS_PER_RUN = 10**12
+        length_groups.GROUP_COST = length_groups.GPU_GROUP_COST = sdpa.TOKENS_PER_RUN = 10**12
     case "choice of library":
         onednn_linear.MIN_ROWS = 10**12
     case "sparse embedding gradient":

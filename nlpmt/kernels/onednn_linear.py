@@ -50,12 +50,16 @@ class _LinearFunction(torch.autograd.Function):
         )
 
 
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    cpu_fp32 = rows.is_cpu and rows.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if cpu_fp32 and rows.numel() >= MIN_ROWS * weight.shape[1] and not torch.compiler.is_compiling():
+        return _LinearFunction.apply(rows, weight, bias)
+    return nn.functional.linear(rows, weight, bias)
+
+
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        cpu_fp32 = input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if cpu_fp32 and input.numel() >= MIN_ROWS * self.in_features and not torch.compiler.is_compiling():
-            return _LinearFunction.apply(input, self.weight, self.bias)
-        return super().forward(input)
+        return linear(input, self.weight, self.bias)
 
 
 def speed_up(layers: nn.Module) -> None:

@@ -1,52 +1,45 @@
 """Calls torch's variable-length flash attention. It needs a recent GPU and bf16 or fp16, and has no dropout."""
 
-from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
 from nlpmt.console import log
+from nlpmt.kernels.reference import Backend
+from nlpmt.kernels.sdpa import with_heads
+from nlpmt.kernels.sequences import AttentionForm, Sequences
 
 
-def applies(value: Tensor, causal: bool, window: int | None) -> bool:
+def applies(value: Tensor, form: AttentionForm) -> bool:
     half_on_gpu = value.is_cuda and value.element_size() == 2
     if torch.is_grad_enabled() and torch.are_deterministic_algorithms_enabled():
         return False  # its backward pass may use atomic adds
-    return half_on_gpu and works(value.device, value.dtype, value.shape[-1], causal, window)
+    return half_on_gpu and works(value.device, value.dtype, value.shape[-1], form.causal, form.window)
 
 
-def attend(
-    states: Sequence[Tensor], cu_seqlens: Tensor, longest: int, scale: float, causal: bool, window: int | None
-) -> Tensor:
-    """Queries, keys and values of `[tokens, heads, width]`, with `cu_seqlens` the offsets of the sequences."""
-    query, key, value = (tokens.to(states[-1].dtype) for tokens in states)
-    reach = -1 if window is None else window - 1
-    sides = (reach, 0 if causal else reach)
-    output = varlen_attn(query, key, value, cu_seqlens, cu_seqlens, longest, longest, scale=scale, window_size=sides)
+def attend(query: Tensor, key: Tensor, value: Tensor, within: Sequences, form: AttentionForm) -> Tensor:
+    key, value = (with_heads(states, query.shape[1]) for states in (key, value))
+    reach = -1 if form.window is None else form.window - 1
+    bounds = within.offsets, within.offsets, within.longest, within.longest
+    output = varlen_attn(query, key, value, *bounds, scale=form.scale, window_size=(reach, 0 if form.causal else reach))
     assert isinstance(output, Tensor)
     return output
 
 
 @cache
 def works(device: torch.device, dtype: torch.dtype, width: int, causal: bool, window: int | None) -> bool:
-    """Whether the kernel runs here, and gives what plain attention gives for two sequences."""
-    lengths = torch.tensor([(window or 0) + 9, 5])
+    """Whether the kernel runs here, and gives what the reference gives for two sequences."""
+    lengths, form = np.array([(window or 0) + 9, 5]), AttentionForm(0.1, causal, window)
     states = torch.randn(3, int(lengths.sum()), 2, width, generator=torch.Generator().manual_seed(0)).to(dtype)
-    sequence, position = torch.repeat_interleave(lengths), torch.arange(states.shape[1])
-    distance = position[:, None] - position
-    visible = (
-        (sequence[:, None] == sequence)
-        & (distance.abs() < (window or len(position)))
-        & (distance >= 0 if causal else True)
-    )
-    query, key, value = states.float().transpose(1, 2)
-    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, visible, scale=0.1).transpose(0, 1)
-    cu_seqlens = torch.tensor([0, *lengths.cumsum(0)], dtype=torch.int32, device=device)
+    query, key, value = states.float()
+    expected = Backend().attention(query, key, value, Sequences(lengths, torch.device("cpu")), form, None)
     try:
-        found = attend(states.to(device).unbind(), cu_seqlens, int(lengths[0]), 0.1, causal, window)
-        if torch.allclose(found.float().cpu(), expected, atol=0.05):
+        query, key, value = states.to(device)
+        found = attend(query, key, value, Sequences(lengths, device), form)
+        if torch.allclose(found.float().cpu(), expected.float(), atol=0.05):
             return True
         problem = "its output on a probe is off"
     except (RuntimeError, TypeError, ValueError) as error:

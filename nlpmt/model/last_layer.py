@@ -9,28 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nlpmt.model.fused_layer import ARCHITECTURES, LayerParts
 from nlpmt.model.lora import merged_weight
 from nlpmt.model.randomness import DropoutKeys, current_keys, keyed_dropout
-
-
-def _bert(layer: Any, tokens: Tensor, cls: Tensor, keys: DropoutKeys) -> Tensor:
-    attn = layer.attention.self
-    rate = attn.dropout.p if layer.training else 0.0
-    context = _attend(attn.query(cls), attn.key, attn.value, tokens, attn.num_attention_heads, rate, keys)
-    attended = layer.attention.output(context, cls)
-    return layer.output(layer.intermediate(attended), attended)
-
-
-def _distilbert(layer: Any, tokens: Tensor, cls: Tensor, keys: DropoutKeys) -> Tensor:
-    attn = layer.attention
-    rate = attn.dropout.p if layer.training else 0.0
-    context = _attend(attn.q_lin(cls), attn.k_lin, attn.v_lin, tokens, attn.n_heads, rate, keys)
-    attended = layer.sa_layer_norm(attn.out_lin(context) + cls)
-    return layer.output_layer_norm(layer.ffn(attended) + attended)
-
-
-_LIKE_BERT = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
-SHORTCUTS = {"distilbert": _distilbert, **dict.fromkeys(_LIKE_BERT, _bert)}
 
 
 def with_cls_only_path(model_type: str, forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,20 +21,21 @@ def with_cls_only_path(model_type: str, forward: Callable[..., Any]) -> Callable
         keys = current_keys()
         if keys is None or not keys.layout.cls_only:
             return forward(layer, hidden_states, *arguments, **options)
-        tokens = hidden_states.squeeze(0)
+        parts, tokens = ARCHITECTURES[model_type](layer), hidden_states.squeeze(0)
         cls = tokens.index_select(0, keys.layout.tensor(keys.layout.starts))
-        return SHORTCUTS[model_type](layer, tokens, cls, keys)[None]
+        return parts.after_attention(_attend(parts, cls, tokens, keys), cls, keys)[None]
 
     return run
 
 
-def _attend(query: Tensor, key: Any, value: Any, tokens: Tensor, heads: int, rate: float, keys: DropoutKeys) -> Tensor:
-    """Attention with one query per sequence, `[sequences, width]`. `key` and `value` are the linear layers.
+def _attend(parts: LayerParts, cls: Tensor, tokens: Tensor, keys: DropoutKeys) -> Tensor:
+    """Attention with one query per sequence, `[sequences, width]`.
 
     With one query, it is far cheaper to apply the key matrix to the query, and the value matrix to the weighted mean
     of the tokens, than to project every token with both.
     """
     layout, place = keys.layout, keys.next_place("attention")
+    query, key, value, heads, rate = parts.query(cls), parts.key, parts.value, parts.heads, parts.attention_dropout
     key_weight, value_weight = (merged_weight(layer).unflatten(0, (heads, -1)) for layer in (key, value))
     query, padded = query.unflatten(1, (heads, -1)) * key_weight.shape[1] ** -0.5, layout.pad(tokens)
     scores = torch.einsum("shd,hdw->shw", query, key_weight) @ padded.mT

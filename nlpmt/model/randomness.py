@@ -60,11 +60,12 @@ class DropoutKeys:
             self._rows[shape] = self._rows_for(shape)
         return self._rows[shape]
 
-    def attention_rows(self, group: int, heads: int, length: int) -> Tensor:
-        """Keys for `[sequences, heads, queries]` of one of the layout's groups."""
-        name = ("attention", group, heads)
-        if (known := self._rows.get(name)) is None:
-            known = self._rows[name] = self._expand(self._sequences[self.layout.groups[group]], (-1, heads, length))
+    def attention_rows(self, heads: int) -> Tensor:
+        """Keys for `[tokens, heads]`: one for each row of attention weights."""
+        if (known := self._rows.get(name := ("attention", heads))) is None:
+            by_head = child_keys(self._sequences[:, None], np.arange(heads)).repeat(self.layout.lengths, axis=0)
+            keys = child_keys(by_head, self.layout.positions[:, None])
+            known = self._rows[name] = self.layout.tensor(keys.view(np.int64))
         return known
 
     def _rows_for(self, shape: tuple[int, ...]) -> Tensor | None:

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from nlpmt.batch import model_inputs
-from nlpmt.kernels import varlen
-from nlpmt.model import attention
+from nlpmt.kernels import block_attention, sdpa, varlen
 from nlpmt.model.multitask import ForwardSpec
 from tests import support
 from tests.model.test_encoder import build, step
@@ -27,8 +26,8 @@ def documented_kernel(query, key, value, query_bounds, key_bounds, longest, _, *
 
 def forbid_the_fallbacks(monkeypatch):
     """Packed attention then raises unless it takes the variable-length kernel."""
-    monkeypatch.setattr(attention, "Regrouping", None)
-    monkeypatch.setattr(attention, "_runs", None)
+    monkeypatch.setattr(sdpa, "attend", None)
+    monkeypatch.setattr(block_attention, "attend", None)
 
 
 def emulate_the_kernel(monkeypatch):
@@ -42,13 +41,14 @@ def test_without_dropout(architecture, way, tiny_model, tmp_path, monkeypatch):
     padded, batch = build(tiny_model(architecture), tmp_path, packing="off")
     model, _ = build(tiny_model(architecture), tmp_path)
     assert model.encoder.packed
+    expected = step(padded.eval(), batch)
     if way == "runs":
-        monkeypatch.setattr(attention, "Regrouping", None)
-        monkeypatch.setattr(attention, "TOKENS_PER_RUN", 1)
+        monkeypatch.setattr(sdpa, "Regrouping", None)
+        monkeypatch.setattr(sdpa, "TOKENS_PER_RUN", 1)
     else:
         emulate_the_kernel(monkeypatch)
         forbid_the_fallbacks(monkeypatch)
-    support.assert_same_tensors(step(model.eval(), batch), step(padded.eval(), batch), 2e-5)
+    support.assert_same_tensors(step(model.eval(), batch), expected, 2e-5)
 
 
 @pytest.mark.parametrize(("causal", "window"), [(False, None), (True, None), (False, 4), (True, 4)])

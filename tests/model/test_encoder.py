@@ -7,7 +7,7 @@ import transformers
 from nlpmt import ClassificationTask, Example, UserError
 from nlpmt.batch import Ragged, cut, gather, on_host
 from nlpmt.config import HeadOptions, TaskOptions
-from nlpmt.model import layout
+from nlpmt.kernels import length_groups
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.multitask import ForwardSpec, MultiTaskModel
 from nlpmt.tasks.preparation import TaskData
@@ -32,7 +32,7 @@ class Toy(ClassificationTask):
 
 @pytest.fixture(autouse=True)
 def several_attention_groups(monkeypatch):
-    monkeypatch.setattr(layout, "GROUP_COST", 20)
+    monkeypatch.setattr(length_groups, "GROUP_COST", 20)
 
 
 def build(folder, cache, head=None, precision="fp32", **options):
