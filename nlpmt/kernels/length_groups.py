@@ -9,14 +9,20 @@ from torch import Tensor
 from nlpmt.kernels.sequences import AttentionForm, Sequences
 
 # The fixed overhead of one more length group in attention, counted in query-key pairs.
-GROUP_COST = 6000
+GROUP_COST = 2500
 GPU_GROUP_COST = 400_000  # an estimate, from the time that its kernels take to launch
+# Matmuls and softmax take 16 positions faster than 11, and 56 no slower than 53: they then fill whole vectors.
+SHORTEST, MULTIPLE = 16, 8
+
+
+def padded_length(length: Any) -> Any:
+    return np.maximum(SHORTEST, -(-length // MULTIPLE) * MULTIPLE)
 
 
 def length_groups(sequences: Sequences) -> list[np.ndarray]:
     """The sequences' indices, grouped so that attention costs least."""
     order = np.argsort(sequences.lengths, kind="stable")
-    sizes, counts = np.unique(sequences.lengths, return_counts=True)
+    sizes, counts = np.unique(padded_length(sequences.lengths), return_counts=True)
     bounds = np.concatenate([[0], counts.cumsum()])
     cost, previous = np.zeros(len(bounds)), np.zeros(len(bounds), int)
     overhead = GROUP_COST if sequences.device.type == "cpu" else GPU_GROUP_COST
@@ -41,11 +47,11 @@ class Regrouping:
         groups = length_groups(sequences)
         self.heads = heads
         self.lengths = [sequences.lengths[group] for group in groups]
-        self.shapes = [(len(lengths) * heads, int(lengths.max())) for lengths in self.lengths]
+        self.shapes = [(len(lengths) * heads, int(padded_length(lengths.max()))) for lengths in self.lengths]
         sources, real = [], []
-        for group in groups:
+        for group, (_, longest) in zip(groups, self.shapes, strict=True):
             lengths = sequences.lengths[group, None, None]
-            positions = np.arange(lengths.max())
+            positions = np.arange(longest)
             tokens = sequences.starts[group, None, None] + np.minimum(positions, lengths - 1)
             rows = tokens * heads + np.arange(heads)[:, None]
             sources.append(rows.ravel())

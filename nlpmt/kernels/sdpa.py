@@ -22,8 +22,8 @@ def attend(
 
     def on_batch(lengths: tuple[int, ...], q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         # Padding comes last, so a causal query sees none.
-        masked = form.window or (not form.causal and min(lengths) < max(lengths))
-        mask = within.cached(_mask, lengths, form, q.dtype) if masked else None
+        masked = form.window or (not form.causal and min(lengths) < q.shape[2])
+        mask = within.cached(_mask, lengths, q.shape[2], form, q.dtype) if masked else None
         return scaled_dot_product_attention(q, k, v, mask, dropout, form.causal and not masked, scale=form.scale)
 
     if dropout == 0 and (runs := within.cached(_runs)):
@@ -53,6 +53,8 @@ def _split_runs(tokens: Tensor, runs: list[tuple[int, int]]) -> list[Tensor]:
     return [part.unflatten(0, run).transpose(1, 2) for part, run in zip(parts, runs, strict=True)]
 
 
-def _mask(sequences: Sequences, lengths: tuple[int, ...], form: AttentionForm, dtype: torch.dtype) -> Tensor:
-    whole = slice(0, max(lengths))
+def _mask(
+    sequences: Sequences, lengths: tuple[int, ...], padded: int, form: AttentionForm, dtype: torch.dtype
+) -> Tensor:
+    whole = slice(0, padded)
     return additive_mask(sequences.tensor(np.array(lengths)), whole, whole, form, dtype)[:, None]

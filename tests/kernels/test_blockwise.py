@@ -93,8 +93,8 @@ def test_no_tensor_grows_with_the_square_of_the_length(form, rate, monkeypatch):
 
 
 def test_the_backward_pass_keeps_only_queries_keys_and_values():
-    states, saved = normal(3, 300, 4, 8).requires_grad_(), []
-    within, mask = Sequences(np.array([300]), torch.device("cpu")), KeyedMask(row_keys(300, 4), "here", 0.1)
+    states, saved = normal(3, 320, 4, 8).requires_grad_(), []
+    within, mask = Sequences(np.array([320]), torch.device("cpu")), KeyedMask(row_keys(320, 4), "here", 0.1)
     with torch.autograd.graph.saved_tensors_hooks(lambda own: saved.append(own.numel()) or own, lambda own: own):
         Blockwise().attention(*states, within, FORMS[0], mask)
     assert sum(saved) == states.numel()
