@@ -114,7 +114,7 @@ class _Attention(torch.autograd.Function):
         *saved, output, log_sums = ctx.saved_tensors
         states = tuple(map(_in_vectors, saved))  # a saved-tensor hook may return another layout
         d_query, d_key, d_value = (one.new_empty(one.shape) for one in states)
-        deltas, d_output = torch.empty_like(log_sums), d_output.contiguous()
+        deltas, d_output = log_sums.new_empty(log_sums.shape), d_output.contiguous()
         ctx.call.launch(_QUERY_GRADIENT, states, d_query, deltas, d_output, output, log_sums)
         ctx.call.launch(_KEY_VALUE_GRADIENT, states, d_key, d_value, deltas, d_output, log_sums)
         return d_query, d_key, d_value, None
