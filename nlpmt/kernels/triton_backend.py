@@ -70,18 +70,17 @@ class TritonBackend(Blockwise):
         return super().dropout(x, mask)
 
     def dropout_add_norm(self, x: Tensor, residual: Tensor, norm: nn.LayerNorm, mask: KeyedMask | None) -> Tensor:
-        weight, bias, width = norm.weight, norm.bias, x.shape[-1]
         covered = (
             _covers(x, mask)
-            and 8 <= width <= triton_norm.MAX_WIDTH
-            and x.shape == residual.shape == (x.shape[0], *norm.normalized_shape)
+            and _is_plain(norm)
             and x.dim() == 2
+            and x.shape == residual.shape == (x.shape[0], *norm.normalized_shape)
+            and triton_norm.MIN_WIDTH <= x.shape[1] <= triton_norm.MAX_WIDTH
             and residual.dtype == torch.float32
-            and weight is not None
-            and all(own.dtype == torch.float32 and own.is_contiguous() for own in (weight, bias) if own is not None)
         )
-        variant = Variant("dropout_add_norm", x.device, x.dtype, width, bool(mask), bias=bias is not None)
-        if covered and self._may_use(variant):
+        if covered and self._may_use(
+            Variant("dropout_add_norm", x.device, x.dtype, x.shape[1], bool(mask), bias=norm.bias is not None)
+        ):
             return self._kernels.dropout_add_norm(x, residual, norm, mask)
         return super().dropout_add_norm(x, residual, norm, mask)
 
@@ -108,6 +107,12 @@ class TritonBackend(Blockwise):
 
 def _covers(x: Tensor, mask: KeyedMask | None) -> bool:
     return x.dtype in _DTYPES and x.numel() > 0 and (mask is None or mask.rows.shape == x.shape[:-1])
+
+
+def _is_plain(norm: nn.LayerNorm) -> bool:
+    if type(norm).forward is not nn.LayerNorm.forward or (weight := norm.weight) is None:
+        return False
+    return all(own is None or (own.dtype == torch.float32 and own.is_contiguous()) for own in (weight, norm.bias))
 
 
 def _uses_tf32(x: Tensor) -> bool:

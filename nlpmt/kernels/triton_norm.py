@@ -17,7 +17,7 @@ from nlpmt.kernels.masks import KeyedMask
 from nlpmt.kernels.triton_dropout import mask_arguments
 from nlpmt.kernels.triton_masks import keep_tile
 
-MAX_WIDTH = 8192
+MIN_WIDTH, MAX_WIDTH = 8, 8192  # narrower gradients are mostly rounding, and a wider row spills from the registers
 _PARTIAL_SUMS = 512  # at most. It does not follow the GPU's size, since the order of a sum defines its bits
 
 

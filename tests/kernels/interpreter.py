@@ -52,7 +52,7 @@ def _addresses(tensor):
     offsets = sum(
         np.ix_(*(np.arange(size) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)))
     )
-    return tensor.data_ptr() + offsets.ravel() * tensor.element_size()
+    return tensor.data_ptr() + np.ravel(offsets) * tensor.element_size()
 
 
 def _start():

@@ -53,8 +53,9 @@ def raising(error):
 
 
 def test_the_cpu_needs_no_triton():
-    code = "import sys, torch, nlpmt.model.randomness; from nlpmt.kernels.backends import describe; "
-    code += "assert describe(torch.device('cpu')) == 'torch' and 'triton' not in sys.modules"
+    """torch imports it by itself where it finds it, so here it is hidden."""
+    code = "import sys; sys.modules['triton'] = None; import torch; from nlpmt.kernels.backends import describe; "
+    code += "assert describe(torch.device('cpu')) == 'torch'"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -63,7 +64,7 @@ def test_a_gpu_gets_triton_unless_the_environment_says_torch(gpu, lines, monkeyp
     monkeypatch.setenv("NLPMT_KERNELS", "torch")
     assert backends.describe(GPU) == "torch"
     monkeypatch.setenv("NLPMT_KERNELS", "troch")
-    with pytest.raises(ConfigError, match="NLPMT_KERNELS=troch. Set it to auto or torch"):
+    with pytest.raises(ConfigError, match=r"NLPMT_KERNELS=troch\. Set it to auto or torch"):
         backends.backend_for(GPU)
 
 
@@ -133,6 +134,7 @@ def test_what_no_kernel_covers_goes_to_torch(backend, monkeypatch):
         ("dropout", x[:0], mask_for(x[:0])),
         ("dropout", x, mask_for(x[:1])),
         ("dropout_add_norm", x, x, nn.LayerNorm(16, elementwise_affine=False), None),
+        ("dropout_add_norm", x, x, nn.RMSNorm(16), None),
         ("dropout_add_norm", x, x[:1], nn.LayerNorm(16), None),
         ("dropout_add_norm", x[None], x[None], nn.LayerNorm(16), None),
         ("attention", wide, wide, wide, within, AttentionForm(0.1), mask_for(wide)),

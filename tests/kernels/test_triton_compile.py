@@ -74,9 +74,7 @@ def test_attention_compiles_once_for_all_batches(capability, dtype, width, drops
         within, mask = Sequences(np.array(lengths), states.device), mask_for(query, 1 / heads / 2) if drops else None
         kernels.attention(query, key, value, within, AttentionForm(0.1, **form), mask).sum().backward()
     assert_fit(compiled, capability, 3)
-    assert {"mma." in kernel.asm["ptx"] or "wgmma." in kernel.asm["ptx"] for kernel in compiled} == {
-        dtype.itemsize == 2
-    }
+    assert {"mma." in kernel.asm["ptx"] for kernel in compiled} == {dtype.itemsize == 2}
 
 
 @pytest.mark.parametrize(("capability", "dtype", "bias"), [(80, torch.bfloat16, True), (90, torch.float32, False)])

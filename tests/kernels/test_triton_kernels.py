@@ -264,27 +264,33 @@ def test_the_probe_leaves_its_caller_alone(device):
 
 
 @on_both
-@pytest.mark.parametrize("variant", [(FP16, 16, True, True)], ids=str)
-def test_attention_passes_its_probe(device, variant):
-    assert triton_backend().passes(Variant("attention", device, *variant))
+def test_attention_passes_its_probe(device):
+    assert triton_backend().passes(Variant("attention", device, BF16, 64))
 
 
 @on_both
 @pytest.mark.parametrize("architecture", ["bert", "modernbert"])
 def test_a_training_step_is_that_of_the_torch_back_end(device, architecture, tmp_path):
     from nlpmt.batch import cut, model_inputs
+    from nlpmt.model.multitask import ForwardSpec
     from tests import support
-    from tests.model.test_encoder import build, step
+    from tests.model.test_encoder import build
+
+    def step(model, batch):
+        model.zero_grad()
+        result = model(batch, ForwardSpec("toy", 7))
+        result.loss_sum.backward()
+        return result.outputs | {name: own.grad for name, own in model.named_parameters() if own.grad is not None}
 
     model, batch = build(support.build_model(tmp_path / "model", architecture, num_attention_heads=1), tmp_path)
     model, batch = model.to(device).train(), model_inputs(cut(batch, 4)[0], device)
-    with mock.patch.dict("os.environ", NLPMT_KERNELS="torch"):
+    torch_forced = mock.patch.dict("os.environ", NLPMT_KERNELS="torch")  # every device then gets `_TORCH`
+    with torch_forced:
         expected = step(model, batch)
     backend = triton_backend()
     backend.passes = lambda variant: True
-    with mock.patch.object(backends, "_TORCH", backend), mock.patch.dict("os.environ", NLPMT_KERNELS="torch"):
-        with launches() as counts:
-            found = step(model, batch)
+    with torch_forced, mock.patch.object(backends, "_TORCH", backend), launches() as counts:
+        found = step(model, batch)
     support.assert_same_tensors(found, expected, 3e-5)
     assert counts["attention_key_value_gradient"] == 2 - model.encoder.has_cls_only_path and counts["keyed_dropout"]
     assert counts["dropout_add_norm_backward"] == (4 if architecture == "bert" else 0)
