@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -12,6 +13,10 @@ from torch import Tensor, nn, optim
 from nlpmt.config.schema import SCHEDULED_OPTIMIZERS, TrainOptions
 from nlpmt.model import MultiTaskModel
 from nlpmt.parallel.threads import balanced, in_threads
+
+# Tensors are updated in buckets of at most this many elements, which bounds the temporaries. A GPU is limited by kernel
+# launches, and a CPU by its cache. Neither limit affects the result.
+BUCKET, BUCKET_ON_CPU = 1 << 26, 1 << 16
 
 
 class BertAdam(optim.Optimizer):
@@ -23,15 +28,54 @@ class BertAdam(optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in (weight for weight in group["params"] if weight.grad is not None):
-                nn.utils.clip_grad_norm_(weight, 1.0)
-                state = self.state[weight]
-                if not state:
-                    state.update(exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
-                state["exp_avg"].lerp_(weight.grad, 1 - 0.9)
-                state["exp_avg_sq"].mul_(0.999).addcmul_(weight.grad, weight.grad, value=1 - 0.999)
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.addcdiv_(state["exp_avg"], state["exp_avg_sq"].sqrt().add_(1e-6), value=-group["lr"])
+            for bucket in _buckets(weight for weight in group["params"] if weight.grad is not None):
+                self._update(bucket, group["lr"], group["weight_decay"])
+
+    def _update(self, weights: list[Any], lr: float, weight_decay: float) -> None:
+        states = [self.state[weight] for weight in weights]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state.update(exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
+        means, squares = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq"))
+        gradients = _clipped_to_norm_one([weight.grad for weight in weights])
+        torch._foreach_lerp_(means, gradients, 1 - 0.9)
+        torch._foreach_mul_(squares, 0.999)
+        torch._foreach_addcmul_(squares, gradients, gradients, 1 - 0.999)
+        del gradients  # the roots take their memory
+        roots = torch._foreach_sqrt(squares)
+        torch._foreach_add_(roots, 1e-6)
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        torch._foreach_addcdiv_(weights, means, roots, -lr)
+
+
+def _buckets(weights: Iterable[Tensor]) -> list[list[Tensor]]:
+    """Lists of one dtype, with equal shapes next to each other. A tensor above the limit is alone in its list."""
+    buckets: list[list[Tensor]] = []
+    room = 0
+    for weight in sorted(weights, key=lambda weight: (weight.element_size(), weight.shape)):
+        if not buckets or weight.numel() > room or weight.dtype != buckets[-1][0].dtype:
+            buckets.append([])
+            room = BUCKET_ON_CPU if weight.is_cpu else BUCKET
+        buckets[-1].append(weight)
+        room -= weight.numel()
+    return buckets
+
+
+def _clipped_to_norm_one(gradients: list[Tensor]) -> list[Tensor]:
+    """Neighbours of one shape are stacked and scaled together, without a host sync.
+
+    `_foreach_mul_` by a list of 0-dim tensors would launch a kernel for each gradient, since their shapes differ.
+    """
+    factors = torch.stack(torch._foreach_norm(gradients)).add_(1e-6).reciprocal_().clamp_(max=1.0)
+    # Stacking makes a gradient contiguous, so one with other strides stays alone, and keeps those of its weight.
+    runs = [list(run) for _, run in groupby(gradients, lambda own: own.shape if own.is_contiguous() else id(own))]
+    clipped: list[Tensor] = []
+    for run, own in zip(runs, factors.split([len(run) for run in runs]), strict=True):
+        if len(run) == 1:
+            clipped.append(run[0].mul_(own[0]))
+        else:
+            clipped += torch.stack(run).mul_(own.view(-1, *[1] * run[0].ndim)).unbind()
+    return clipped
 
 
 class LazyAdam(optim.SparseAdam):

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlpmt.config import Optimizer, TrainOptions
+from nlpmt.training import optimizers
 from nlpmt.training.optimizers import BertAdam, Schedule, build_optimizer, optimizer_tensors, restore_optimizer
 
 
@@ -33,6 +35,86 @@ def test_bert_adam_follows_its_definition():
         first, second = 0.9 * first + 0.1 * np.array(clipped), 0.999 * second + 0.001 * np.square(clipped)
         expected = expected - 0.1 * (first / (np.sqrt(second) + 1e-6) + 0.01 * expected)
     assert weight.tolist() == pytest.approx(expected.tolist(), rel=1e-6)
+
+
+def one_tensor_at_a_time(optimizer):
+    """The step that stored runs were trained with."""
+    for group in optimizer.param_groups:
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            torch.nn.utils.clip_grad_norm_(weight, 1.0)
+            state = optimizer.state[weight]
+            mean, square = (state.setdefault(name, torch.zeros_like(weight)) for name in ("exp_avg", "exp_avg_sq"))
+            mean.lerp_(weight.grad, 1 - 0.9)
+            square.mul_(0.999).addcmul_(weight.grad, weight.grad, value=1 - 0.999)
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.addcdiv_(mean, square.sqrt().add_(1e-6), value=-group["lr"])
+
+
+@torch.no_grad()
+def after_four_steps(step, device="cpu"):
+    """Weights and state. Among tensors of one shape, some are clipped, some are not, and some have no gradient."""
+    chance = torch.Generator().manual_seed(0)
+    shapes = [(), (), (1,), (37,), (37,), (37,), (19, 23), (19, 23), (19, 23), (300, 301), (300, 301), (2, 3, 5)]
+    tensors = [torch.randn(shape, generator=chance) for shape in shapes]
+    tensors += [tensors[3].double(), tensors[6].T.contiguous().T, tensors[7].T.contiguous().T]
+    weights = [torch.nn.Parameter(tensor.to(device)) for tensor in tensors]
+    optimizer = BertAdam(weights, lr=0.01)
+    for turn in range(4):
+        for number, weight in enumerate(weights, turn):
+            gradient = torch.randn(weight.shape, generator=chance) * (0, 1e-3, 1, 50, 1)[number % 5]
+            weight.grad = torch.empty_like(weight).copy_(gradient) if number % 7 else None
+        step(optimizer)
+    return [(weight, optimizer.state[weight]) for weight in weights]
+
+
+@pytest.mark.parametrize("bucket", [1, 900, optimizers.BUCKET_ON_CPU, optimizers.BUCKET])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_bert_adam_has_the_same_bits_however_its_tensors_are_grouped(bucket, threads, monkeypatch):
+    monkeypatch.setattr(optimizers, "BUCKET_ON_CPU", bucket)
+    found = after_four_steps(lambda optimizer: optimizers.step_in_threads(optimizer, threads))
+    torch.testing.assert_close(found, after_four_steps(one_tensor_at_a_time), atol=0, rtol=0)
+
+
+@pytest.mark.gpu
+def test_bert_adam_on_a_gpu_needs_no_sync_and_ignores_the_grouping(monkeypatch):
+    def without_sync(optimizer):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            optimizer.step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    together = after_four_steps(without_sync, "cuda")
+    torch.testing.assert_close(together, after_four_steps(one_tensor_at_a_time), check_device=False, atol=1e-5, rtol=0)
+    monkeypatch.setattr(optimizers, "BUCKET", 1)
+    torch.testing.assert_close(together, after_four_steps(without_sync, "cuda"), atol=0, rtol=0)
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.calls.append((str(function), args))
+        return function(*args, **kwargs or {})
+
+
+def test_bert_adam_steps_bert_base_in_a_few_dozen_operations():
+    with torch.device("meta"):  # where reading a value, and so any sync, is an error
+        weights = list(transformers.BertForSequenceClassification(transformers.BertConfig()).parameters())
+    optimizer = BertAdam(weights, lr=0.01)
+    for weight in weights:
+        weight.grad = torch.empty_like(weight)
+        optimizer.state[weight] = {name: torch.empty_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+    with Operations() as seen:
+        optimizer.step()
+    assert len(seen.calls) <= 72
+    for name, args in seen.calls:
+        if lists := [arg for arg in args if "foreach" in name and isinstance(arg, list)]:
+            # CUDA's condition for one kernel over a whole list.
+            assert len({tuple((own.shape, own.stride(), own.dtype) for own in tensors) for tensors in lists}) == 1
+            assert sum(own.nbytes for own in lists[0]) <= 256 << 20
 
 
 def stock_adamw(model, lr):
