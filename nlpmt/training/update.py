@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlpmt.batch import Batch, HeadOutput, size
 from nlpmt.config import TrainOptions
@@ -51,6 +52,7 @@ class Updater:
     def __init__(self, model: MultiTaskModel, strategy: Strategy, options: TrainOptions) -> None:
         self.model, self.strategy = model, strategy
         self._weights = list(model.parameters())
+        self._trainable: dict[ForwardSpec, set[Tensor]] = {}
         self.max_norm = options.max_grad_norm
         self.optimizer = build_optimizer(model, options)
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.setup.precision == "fp16")
@@ -85,8 +87,10 @@ class Updater:
     def check(self) -> None:
         """Raise if the last gradient was not finite. This syncs with the GPU, so it is put off until the next sync."""
         last, self._unchecked_norm = self._unchecked_norm, None
-        if last and not last[1].isfinite() and (not self.scaler.is_enabled() or self.scaler.get_scale() < 1e-6):
-            raise RunError(f"{last[0]}: the gradient's norm is {float(last[1])}. {_ADVICE}")
+        if last is None or math.isfinite(norm := float(last[1])):
+            return
+        if not self.scaler.is_enabled() or self.scaler.get_scale() < 1e-6:
+            raise RunError(f"{last[0]}: the gradient's norm is {norm}. {_ADVICE}")
 
     def accumulate(self, batches: Sequence[Batch], spec: ForwardSpec, loss_scale: float = 1.0) -> list[HeadOutput]:
         """Set `.grad` to the gradient of `loss_scale` times the mean loss over the batches, for what `spec` trains."""
@@ -98,16 +102,24 @@ class Updater:
         results = [self.strategy.train(batch, spec, weight, batch is batches[-1]) for batch in batches]
 
         # Some wrappers give an idle head a zero gradient and others None, which an optimizer treats differently.
-        trainable = set(self.model.trainable_parameters(spec))
-        count = sum(result.loss_count for result in results)
+        trainable, gradients = self._trained_by(spec), []
         for parameter in self._weights:
-            if parameter not in trainable:
+            if not (parameter.requires_grad and parameter in trainable):
                 parameter.grad = None
-            elif parameter.grad is None:
+            elif (gradient := parameter.grad) is None:
                 parameter.grad = torch.zeros_like(parameter)
-            elif count and count != examples:
-                parameter.grad.mul_(examples / count)
+            else:
+                gradients.append(gradient)
+        count = sum(result.loss_count for result in results)
+        if gradients and count and count != examples:
+            torch._foreach_mul_(gradients, examples / count)
         return results
+
+    def _trained_by(self, spec: ForwardSpec) -> set[Tensor]:
+        """Cached, since a walk over the modules takes a millisecond, in which a GPU would be idle."""
+        if (unkeyed := replace(spec, key=0)) not in self._trainable:
+            self._trainable[unkeyed] = set(self.model.trainable_parameters(spec))
+        return self._trainable[unkeyed]
 
     def _term(self, part: PartInputs) -> LossTerm:
         # With shards, each gradient must be known in advance to be sparse or dense, and a tied embedding's is dense.
@@ -136,14 +148,11 @@ class Updater:
 
     def _clip(self, gradients: list[Tensor]) -> Tensor:
         threads = self._threads or 1
-        groups = balanced(gradients, threads)
-        if self._threads:
-            norms: dict[Tensor, Tensor] = {}
-            for group, own in zip(groups, in_threads(torch._foreach_norm, groups, threads), strict=True):
-                norms |= dict(zip(group, own, strict=True))
-            norm = torch.stack([norms[gradient] for gradient in gradients]).norm()
-        else:
-            norm = nn.utils.get_total_norm(gradients)
+        groups = balanced(gradients, threads) if threads > 1 else [gradients]
+        norms: dict[Tensor, Tensor] = {}
+        for group, own in zip(groups, in_threads(torch._foreach_norm, groups, threads), strict=True):
+            norms.update(zip(group, own, strict=True))
+        norm = torch.stack([norms[gradient] for gradient in gradients]).norm()
         if self.max_norm and (not norm.is_cpu or norm > self.max_norm):
             factor = (self.max_norm / (norm + 1e-6)).clamp(max=1.0)
             in_threads(lambda group: torch._foreach_mul_(group, factor), groups, threads)
