@@ -1,8 +1,15 @@
 """The exceptions that the command line turns into an exit status."""
 
 import difflib
+import errno
+import re
 import signal
 from collections.abc import Iterable
+
+MEMORY_NOTE = "Memory ran out"
+# Only torch's GPU allocator has a class for it. CUDA, its libraries and the CPU allocator raise any RuntimeError.
+_NO_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can(no|')t allocate memory|not enough memory|bad_alloc", re.I)
+_ON_GPU = re.compile(r"CUDA|Cuda|CUBLAS|CUDNN|NCCL|HIP")
 
 
 class UserError(Exception):
@@ -34,6 +41,30 @@ class Interrupted(BaseException):
 
     def __str__(self) -> str:
         return f"Stopped by {signal.Signals(self.signum).name}. Repeat the command to resume."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError):
+        return type(error).__name__ == "OutOfMemoryError" or bool(_NO_MEMORY.search(str(error)))
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and is_out_of_memory(error) and bool(_ON_GPU.search(_own_words(error)))
+
+
+def out_of_memory_message(error: BaseException) -> str:
+    """One line, with the advice that `training.memory` has noted on the error."""
+    notes = [note for note in getattr(error, "__notes__", ()) if MEMORY_NOTE in note] or [f"{MEMORY_NOTE}."]
+    words = _own_words(error)
+    return f"{notes[0]} The error was: {words}" if words else notes[0]
+
+
+def _own_words(error: BaseException) -> str:
+    """Without the traceback that DataParallel puts in front, or the allocator's statistics and debugging hints."""
+    lines = str(error).splitlines() or [""]
+    line = next(filter(_NO_MEMORY.search, reversed(lines)), lines[0])
+    return re.sub(r"^\[enforce fail .*?== 0\. | Of the allocated memory.*", "", line)
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nlpmt import interrupts
 from nlpmt.cli import benchmarks, experiment, report, trained
-from nlpmt.errors import Interrupted, RunError, UserError, suggest
+from nlpmt.errors import Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message, suggest
 
 COMMANDS = {
     "download": benchmarks.download_command,
@@ -45,8 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _failed(f"Error: {error}", 1)
     except BrokenPipeError:
         return 1
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    except Exception as error:
+        if is_out_of_memory(error):
+            return _failed(f"Error: {out_of_memory_message(error)}", 1)
+        if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         return _failed(f"Error: {error}. What was saved is intact: make room, and repeat the command to resume.", 1)
     return 0

@@ -41,8 +41,10 @@ def run_command(arguments: Sequence[str], commands: Iterable[str]) -> None:
             print(dry_run(config))
         return
     with ExitStack() as stack:
-        if options.tensorboard and setup_for(config := load_config(options.config, options.overrides)).rank == 0:
-            stack.enter_context(_tensorboard(config.run_dir / TENSORBOARD, options.tensorboard_port))
+        if options.tensorboard:
+            config = load_config(options.config, options.overrides)
+            if setup_for(config, launching=True).rank == 0:
+                stack.enter_context(_tensorboard(config.run_dir / TENSORBOARD, options.tensorboard_port))
         run(options.config, options.overrides)
 
 

@@ -1,7 +1,7 @@
 """Chooses the strategy, devices and thread counts from the config and the machine, in one pure function."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,6 +10,7 @@ import torch
 
 from nlpmt.config import DeviceOptions
 from nlpmt.errors import ConfigError, suggest
+from nlpmt.parallel.gpu import compute_capability
 
 Replicas = Literal["one", "threads", "processes"]
 """What a strategy's replicas are."""
@@ -23,15 +24,14 @@ class Machine:
 
     cores: int
     gpus: int = 0
-    gpus_have_bf16: bool = True
+    capability: Callable[[int], int] = lambda gpu: 8  # a function, since asking a real GPU starts CUDA
     environment: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def detect(cls) -> "Machine":
-        gpus = torch.cuda.device_count()
-        bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in range(gpus))
+    def detect(cls, cuda: Literal["auto"] | tuple[int, ...] = "auto") -> "Machine":
+        """Counting the GPUs does not start CUDA. If `cuda` chooses the CPU, they are not even counted."""
         cores = joblib.cpu_count(only_physical_cores=True)  # within this process's affinity and its container's quota
-        return cls(cores, gpus, bf16, dict(os.environ))
+        return cls(cores, torch.cuda.device_count() if cuda else 0, compute_capability, dict(os.environ))
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ class Setup:
     def shards_at_once(self) -> int:
         """With `shards`, how many this process can compute side by side: one on each GPU, or on each CPU thread."""
         return len(self.devices) * ((self.threads or 1) if self.device_type == "cpu" else 1)
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        """The numbers of this process's GPUs, each once."""
+        return tuple(torch.device(name).index or 0 for name in dict.fromkeys(self.devices) if name.startswith("cuda"))
 
     @property
     def device_type(self) -> str:
@@ -138,9 +143,19 @@ def chosen_gpus(options: DeviceOptions, machine: Machine) -> tuple[int, ...]:
     if absent := [gpu for gpu in gpus if gpu >= machine.gpus]:
         there = f"only GPUs 0 to {machine.gpus - 1}" if machine.gpus else "no GPU"
         raise ConfigError(f"cuda names GPU {absent[0]}, but torch sees {there}. Set cuda = auto, or -1 for the CPU.")
-    if gpus and options.precision == "bf16" and not machine.gpus_have_bf16:
-        raise ConfigError("precision = bf16 needs GPUs of compute capability 8 or more. Set fp16 or fp32.")
     return gpus
+
+
+def check_devices(setup: Setup, machine: Machine) -> None:
+    """Raise ConfigError if one of this process's GPUs cannot start, or if its devices lack the precision."""
+    if setup.precision == "tf32" and not setup.gpus:
+        raise ConfigError("precision = tf32 needs a GPU, and this would run on the CPU. Set precision = fp32.")
+    for gpu in setup.gpus:
+        if (capability := machine.capability(gpu)) < 8 and setup.precision in ("bf16", "tf32"):
+            raise ConfigError(
+                f"precision = {setup.precision} needs compute capability 8 or more, and GPU {gpu} has {capability}. "
+                "Set precision = fp16 or fp32, or list other GPUs in cuda."
+            )
 
 
 def _torchrun_group(environment: Mapping[str, str]) -> dict[str, int]:

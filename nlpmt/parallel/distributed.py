@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nlpmt.batch import Batch, HeadOutput, cut, detached, gather, model_inputs, on_host
-from nlpmt.errors import RunError, UserError
+from nlpmt.errors import RunError, UserError, is_out_of_memory
 from nlpmt.parallel.exchange import all_gather_objects
 from nlpmt.parallel.strategy import Strategy, register_strategy
 from nlpmt.parallel.threads import torch_threads
@@ -122,6 +122,8 @@ class DistributedStrategy(Strategy):
         try:
             yield
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             text = str(error).lower()
             # Of several collectives that time out together, only the first names gloo.
             if not isinstance(error, dist.DistError) and not any(sign in text for sign in ("gloo", "pair closure")):

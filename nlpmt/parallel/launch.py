@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from nlpmt import interrupts, process_state, storage
-from nlpmt.errors import ConfigError, Interrupted, RunError, UserError
+from nlpmt.errors import ConfigError, Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message
 from nlpmt.parallel.devices import Setup
 from nlpmt.parallel.distributed import CollectiveError
 
@@ -141,8 +141,11 @@ def serve(function: Callable[..., Any]) -> NoReturn:
         report = {"outcome": "lost", "message": str(error)}
     except RunError as error:
         report = {"outcome": "fault", "message": f"Worker {rank}: {error}"}
-    except BaseException:
-        report = {"outcome": "fault", "message": f"Worker {rank} failed:\n{traceback.format_exc().rstrip()}"}
+    except BaseException as error:
+        if is_out_of_memory(error):
+            report = {"outcome": "fault", "message": f"Worker {rank}: {out_of_memory_message(error)}"}
+        else:
+            report = {"outcome": "fault", "message": f"Worker {rank} failed:\n{traceback.format_exc().rstrip()}"}
     storage.write_json(folder / f"report-{rank}.json", report)
     sys.stdout.flush()
     sys.stderr.flush()

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, model_inputs, on_host
 from nlpmt.config import DeviceOptions
 from nlpmt.errors import ConfigError
+from nlpmt.parallel import gpu
 from nlpmt.parallel.determinism import deterministic
-from nlpmt.parallel.devices import Machine, Replicas, Setup, choose_setup
+from nlpmt.parallel.devices import Machine, Replicas, Setup, check_devices, choose_setup
 from nlpmt.parallel.shards import ShardRunner
 from nlpmt.registry import Registry
 
@@ -40,8 +41,11 @@ def register_strategy(name: str, *, shards: bool = False) -> Callable[[StrategyC
     return register
 
 
-def setup_on(machine: Machine, options: DeviceOptions) -> Setup:
-    """`choose_setup` among the strategies that are registered now."""
+def setup_on(machine: Machine, options: DeviceOptions, launching: bool = False) -> Setup:
+    """`choose_setup` among the strategies that are registered now, on devices that have been checked.
+
+    A caller that will be `launching` workers, if the setup has any, leaves it to each to check its own GPU.
+    """
     setup = choose_setup(options, machine, {name: cls.replicas_are for name, cls in STRATEGIES.items()})
     if setup.shards and STRATEGIES[setup.strategy] not in _KEEPS_SHARDS:
         allowed = [name for name, cls in STRATEGIES.items() if cls in _KEEPS_SHARDS]
@@ -49,6 +53,8 @@ def setup_on(machine: Machine, options: DeviceOptions) -> Setup:
             f"strategy = {setup.strategy} does not promise the fixed sums that shards = {setup.shards} needs. "
             f"Set shards = none, or a strategy that does: {', '.join(allowed)}."
         )
+    if not (launching and setup.launch and setup.gpus):
+        check_devices(setup, machine)
     return setup
 
 
@@ -74,6 +80,8 @@ class Strategy:
         return self.setup.rank == 0
 
     def __enter__(self) -> Self:
+        for number in self.setup.gpus:
+            gpu.start(number)
         if self.setup.shards:
             self._exit_stack.enter_context(deterministic(self.device))
         if self.device.type == "cuda":

@@ -4,6 +4,7 @@ from nlpmt.config import Config
 from nlpmt.console import table
 from nlpmt.runs.entry import setup_for
 from nlpmt.runs.folder import RunFolder
+from nlpmt.runs.hints import speed_hints
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.training.phase import Phase
 
@@ -24,7 +25,7 @@ def dry_run(config: Config) -> str:
         table(("task", "split", "examples", "mean tokens", "max_length", "truncated", "skipped rows"), splits),
         *map(_describe, plan.phases),
         f"Evaluation: {', '.join(plan.evaluated) or 'none'}",
-        *(f"Note: {note}" for note in config.notes),
+        *(f"Note: {note}" for note in (*config.notes, *speed_hints(config.devices, setup, plan.phases))),
     ]
     return "\n\n".join(parts)
 

@@ -8,14 +8,16 @@ from typing import Any
 from nlpmt import console
 from nlpmt.catalogue import task_names
 from nlpmt.config import Config, build_config, read_layers
-from nlpmt.errors import Interrupted, RunError, UserError
+from nlpmt.errors import Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message
 from nlpmt.parallel import STRATEGIES, Machine, Setup, setup_on
+from nlpmt.parallel.gpu import kernel_settings
 from nlpmt.parallel.launch import launch
 from nlpmt.process_state import preserved
 from nlpmt.registry import load_plugins
 from nlpmt.runs.allocator import freed_memory_kept
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.phases import Experiment
+from nlpmt.training.memory import memory_advice
 
 Files = str | Path | Sequence[str | Path]
 Overrides = str | Sequence[str] | None
@@ -29,7 +31,7 @@ def run(config_files: Files = (), overrides: Overrides = None) -> dict[str, Any]
     """
     files, texts = _listed(config_files), _listed(overrides)
     config = load_config(files, texts)
-    setup = setup_for(config)
+    setup = setup_for(config, launching=True)
     # Not before: a plugin module is imported only once, so what its import sets must stay for the next run.
     with preserved():
         return launch(setup, "nlpmt.runs.worker", [files, texts]) if setup.launch else _run_here(config, setup)
@@ -37,7 +39,9 @@ def run(config_files: Files = (), overrides: Overrides = None) -> dict[str, Any]
 
 def _run_here(config: Config, setup: Setup) -> dict[str, Any]:
     with ExitStack() as stack:
-        strategy = stack.enter_context(STRATEGIES[setup.strategy](setup))
+        with memory_advice(setup, "as the run began"):
+            strategy = stack.enter_context(STRATEGIES[setup.strategy](setup))
+        stack.enter_context(kernel_settings(setup.precision))
         stack.enter_context(freed_memory_kept(one_heap=bool(setup.shards)))
         folder = RunFolder(config)
         stack.callback(folder.close)
@@ -46,12 +50,16 @@ def _run_here(config: Config, setup: Setup) -> dict[str, Any]:
             stack.enter_context(console.log_to_console())
             stack.enter_context(console.log_to_file(config.local_log_path))
         try:
-            return Experiment(config, strategy, folder).run()
+            with memory_advice(setup, "while data or weights were loaded or saved"):
+                return Experiment(config, strategy, folder).run()
         except (UserError, RunError, Interrupted) as error:
             console.log.error("%s", error)
             raise
-        except Exception:
-            console.log.exception("The run failed.")
+        except Exception as error:
+            if is_out_of_memory(error):
+                console.log.error("The run failed.\n%s", out_of_memory_message(error))
+            else:
+                console.log.exception("The run failed.")
             raise
 
 
@@ -62,8 +70,8 @@ def load_config(config_files: Files = (), overrides: Overrides = None) -> Config
     return build_config(layers, task_names(layers.declarations))
 
 
-def setup_for(config: Config) -> Setup:
-    return setup_on(Machine.detect(), config.devices)
+def setup_for(config: Config, launching: bool = False) -> Setup:
+    return setup_on(Machine.detect(config.devices.cuda), config.devices, launching)
 
 
 def _listed(value: Files | None) -> list[str]:

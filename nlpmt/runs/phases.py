@@ -16,11 +16,13 @@ from nlpmt.run_files import CHECKPOINTS, PRETRAIN
 from nlpmt.runs.arithmetic import arithmetic
 from nlpmt.runs.checkpoint_metadata import check_fit, describe
 from nlpmt.runs.folder import RunFolder, phase_stores
+from nlpmt.runs.hints import speed_hints
 from nlpmt.runs.repeatability import check_repeatable
 from nlpmt.runs.results import Results, final_table
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.evaluation import evaluate
+from nlpmt.training.memory import for_evaluation, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.phase import Phase
 from nlpmt.training.trainer import Trainer
@@ -44,6 +46,8 @@ class Experiment:
                 config.devices.precision,
             )
         self.run_plan = RunPlan(config)
+        for hint in speed_hints(config.devices, strategy.setup, self.run_plan.phases):
+            log.info("%s", hint)
         self._unused_encoder: Encoder | None = None
         self._live_encoders: WeakSet[Encoder] = WeakSet()
 
@@ -190,10 +194,11 @@ class Experiment:
         self.strategy.prepare(model)
         for name in (name for name in plan.evaluated if plan.tasks[name].head_name == head):
             log.info("Evaluating %s with %s.", name, checkpoint)
-            data = plan.data[name]
+            data, setup = plan.data[name], self.strategy.setup
             for split in (split for split in plan.eval_splits if split in plan.splits[name]):
                 written = split in self.config.write_preds
-                score = evaluate(model, self.strategy, data.task, data[split], predictions=written)
+                with memory_advice(setup, f"in the evaluation of {name}", for_evaluation(setup, data.task)):
+                    score = evaluate(model, self.strategy, data.task, data[split], predictions=written)
                 if self.strategy.is_main:
                     results.add(data.task, split, score, checkpoint, sha256, model.branch(head).mix)
 

@@ -111,11 +111,19 @@ def build_optimizer(model: MultiTaskModel, options: TrainOptions) -> optim.Optim
             decays = options.optimizer == "bert_adam" or (options.optimizer == "adamw" and weight.ndim > 1)
             lr = options.head_lr if uses_head_lr else options.lr
             groups.setdefault((lr or 0.0, options.weight_decay * decays), []).append((name, weight))
-    return _CLASSES[options.optimizer](
+    optimizer = _CLASSES[options.optimizer](
         [{"params": named, "peak_lr": lr, "weight_decay": decay} for (lr, decay), named in groups.items()],
         lr=options.lr,
         **({"eps": options.adam_epsilon} if options.optimizer == "adamw" else {}),
     )
+    optimizer.__class__ = _never_captured(type(optimizer))
+    return optimizer
+
+
+def _never_captured(cls: type) -> type:
+    """torch's `step` asks whether a CUDA graph is being captured, which starts CUDA even for weights on the CPU."""
+    checks = ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check")  # the older name
+    return type(cls.__name__, (cls,), dict.fromkeys(checks, lambda self: None))
 
 
 def scale_lr(optimizer: optim.Optimizer, factor: float) -> None:

@@ -10,13 +10,14 @@ import torch
 from nlpmt import console, interrupts
 from nlpmt.console import log
 from nlpmt.data.plan import Part, Update
-from nlpmt.errors import ConfigError, Interrupted
+from nlpmt.errors import ConfigError, Interrupted, is_out_of_memory
 from nlpmt.hashing import stable_key
 from nlpmt.model import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import rng_state, seed_generators
 from nlpmt.parallel import Strategy
 from nlpmt.training.checkpoints import OPTIMIZER, Checkpoint, CheckpointStore
 from nlpmt.training.evaluation import evaluate, in_batches, stop_if_asked
+from nlpmt.training.memory import for_evaluation, for_training, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.optimizers import optimizer_tensors, restore_optimizer
 from nlpmt.training.phase import Phase
@@ -54,6 +55,9 @@ class Trainer:
         scaler = self.updater.scaler
         self._stateful: dict[str, Stateful] = {"progress": self.progress, "scaler": scaler, "tallies": self.tallies}
         self._saved_step = 0
+        self._memory_advice = {
+            name: for_training(strategy.setup, data.task, model.encoder.options) for name, data in phase.tasks.items()
+        }
         self._warned_of: set[str] = set()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -97,8 +101,8 @@ class Trainer:
         """Smaller batches can resume it. Other errors need an edit, and a saved run refuses changed settings."""
         try:
             yield
-        except (MemoryError, torch.OutOfMemoryError):
-            if self.strategy.is_main and self.progress.step > self._saved_step:
+        except Exception as error:
+            if is_out_of_memory(error) and self.strategy.is_main and self.progress.step > self._saved_step:
                 self._write_checkpoint()
             raise
 
@@ -114,7 +118,8 @@ class Trainer:
         seed_generators(stable_key(key, self.strategy.setup.rank), self.strategy.device)
         before = rng_state(self.strategy.device)
         name = f"{' + '.join(tasks)}, step {progress.step + 1} of {self.phase.name}"
-        results = self.updater(parts, self._lr_factor(progress.step), name)
+        with memory_advice(self.strategy.setup, f"in training ({name})", self._memory_advice[tasks[0]]):
+            results = self.updater(parts, self._lr_factor(progress.step), name)
         self._check_global_rng(" or ".join(tasks), unkeyed=rng_state(self.strategy.device) != before)
 
         for part, inputs, own in zip(update, parts, results, strict=True):
@@ -149,12 +154,13 @@ class Trainer:
 
     def _validate(self) -> None:
         self.updater.check()
-        tasks, limit = self.phase.tasks, self.phase.options.val_data_limit
+        tasks, limit, setup = self.phase.tasks, self.phase.options.val_data_limit, self.strategy.setup
         train = self.strategy.on_main(self.tallies.close)
         val = {}
         for name, data in tasks.items():
             positions = data["val"].limited(limit, spread=data.task.val_is_ordered)
-            val[name] = evaluate(self.model, self.strategy, data.task, data["val"], positions)
+            with memory_advice(setup, f"in a validation of {name}", for_evaluation(setup, data.task)):
+                val[name] = evaluate(self.model, self.strategy, data.task, data["val"], positions)
         lr = self.phase.options.lr * self._lr_factor(max(0, self.progress.step - 1))
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
         self.strategy.on_main(lambda: self.metrics_log.validation(self.progress, lr, train, val))

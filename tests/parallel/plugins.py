@@ -33,6 +33,8 @@ def fault(when):
         return
     if WHAT == "raise":
         raise ValueError(f"planted in {when}")
+    if WHAT == "allocate":
+        torch.empty(1 << 60, dtype=torch.uint8)
     if WHAT == "exit":
         os._exit(0)
     if WHAT == "hang":

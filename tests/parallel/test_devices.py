@@ -14,7 +14,7 @@ def torchrun(rank, world, local_rank, local_world):
 
 
 def choose(options, gpus, environment):
-    return choose_setup(DeviceOptions(**options), Machine(8, gpus, gpus != 3, environment), STRATEGIES)
+    return choose_setup(DeviceOptions(**options), Machine(8, gpus, environment=environment), STRATEGIES)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,6 @@ def test_automatic_replicas_stay_within_the_shards(options, gpus, environment, e
         ({"strategy": "single", "cuda": (0, 1)}, 2, {}, "cuda chooses 2 GPUs"),
         ({"strategy": "dp", "replicas": 2}, 1, {}, "would run 2 replicas"),
         ({"strategy": "ddp", "cuda": (0, 0)}, 1, {}, "a GPU twice"),
-        ({"precision": "bf16"}, 3, {}, "compute capability"),
         ({"strategy": "dp"}, 0, torchrun(0, 2, 0, 2), "torchrun started 2"),
         ({"replicas": 3}, 0, torchrun(0, 2, 0, 2), "torchrun started 2"),
         ({}, 1, torchrun(0, 2, 0, 2), "would run 2 replicas"),

@@ -176,6 +176,13 @@ def test_one_workers_fault_ends_the_run(fault, messages, lab):
     assert "Done!" not in out and not (lab.run_dir() / "results.json").exists()
 
 
+def test_a_worker_that_runs_out_of_memory_gives_one_message(lab):
+    status, _, errors = finish(lab, start(lab, DDP, fault="allocate:2:1"))
+    [message] = errors.splitlines()
+    assert status == 1 and message.startswith("Error: Worker 1: Memory ran out on the host in training (moody, step")
+    assert "a batch_size below 4" in message and "fewer replicas" in message
+
+
 def test_a_mistake_found_in_the_workers_is_one_message(lab):
     (lab.data / "tiny.tsv").write_text("text\tlabel\ngood\n")
     status, _, errors = finish(lab, start(lab, DDP))

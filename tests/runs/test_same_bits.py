@@ -53,7 +53,8 @@ def joint(tmp_path_factory):
     @cache
     def run(name, *overrides, cores=1):
         with pytest.MonkeyPatch.context() as patch, torch_threads(cores):
-            patch.setattr(Machine, "detect", lambda found=Machine.detect(): replace(found, cores=cores, environment={}))  # noqa: B008
+            machine = replace(Machine.detect(), cores=cores, environment={})
+            patch.setattr(Machine, "detect", lambda *_: machine)
             return left_by(lab, name, lab.run(*tasks, RECIPE, *overrides, f"run_name = {name}"))
 
     return lab, run
