@@ -41,7 +41,7 @@ def sweep(files: Sequence[str | Path], overrides: Sequence[str], dry_run: bool =
 def make_executor(spec: Spec, cell: Cell) -> Executor:
     if spec.slurm:
         return SlurmExecutor(spec.options, spec.slurm, cell.config.devices)
-    return LocalExecutor(spec.options, cell.config.devices, cell.sweep_dir, Machine.detect())
+    return LocalExecutor(spec.options, cell.config.devices, cell.sweep_dir, Machine.detect(cell.config.devices.cuda))
 
 
 class Sweep:

@@ -2,7 +2,6 @@
 
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
@@ -38,7 +37,7 @@ class LocalExecutor(Executor):
         cores = max(1, machine.cores // self._most)
         if (limit := machine.environment.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
             cores = min(cores, int(limit))
-        self.machine = replace(machine, cores=cores, gpus=gpus, environment={})
+        self.machine = Machine(cores, gpus, lambda _: min(map(machine.capability, self._chosen)))
         self._lifeline = FileLock(sweep_dir / JOBS_DIR / f"{uuid4().hex}.lock")
         self._jobs: dict[SweepRun, tuple[Any, str]] = {}
 
