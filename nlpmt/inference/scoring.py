@@ -1,6 +1,7 @@
 """Predicts and scores new examples with the evaluator that training uses."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,10 +12,13 @@ from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset
 from nlpmt.errors import DataError
 from nlpmt.inference.stored import StoredRun
+from nlpmt.parallel import Strategy
+from nlpmt.parallel.gpu import kernel_settings
 from nlpmt.tasks import Task
 from nlpmt.tasks.inputs.fields import Fields
 from nlpmt.tasks.preparation import tokenise
 from nlpmt.training import evaluation
+from nlpmt.training.memory import for_prediction, memory_advice
 
 Warn = Callable[[str], None]
 
@@ -23,7 +27,7 @@ def predict(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn)
     """A prediction line for each example, in order and in bounded memory."""
     tokenizer = run.tokenizer(task)
     done = truncated = 0
-    with TemporaryDirectory(prefix="nlpmt-") as scratch, run.strategy() as strategy:
+    with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, task) as strategy:
         path = Path(scratch, "inputs.arrow")
         stretch = evaluation.stretch_size(strategy, task)  # so that it rounds as in the run
         while (summary := tokenise(task, tokenizer, islice(examples, stretch), path, "inputs")).examples:
@@ -31,7 +35,9 @@ def predict(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn)
             if not done:
                 strategy.prepare(model)
             data = Dataset(path, replace(summary, labelled=False), first=done)  # a stretch has no score of its own
-            yield from evaluation.evaluate(model, strategy, task, data, predictions=True).lines
+            with kernel_settings(strategy.setup.precision):  # not around the caller's own code
+                lines = evaluation.evaluate(model, strategy, task, data, predictions=True).lines
+            yield from lines
             done, truncated = done + summary.examples, truncated + summary.truncated
             path.unlink()  # still mapped, so it must not be written over
     _report(task, tokenizer.max_length, truncated, done, warn)
@@ -47,15 +53,23 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
             f"{Fields(task).choice_of('label')}, or use predict."
         )
     tokenizer = run.tokenizer(task)
-    with TemporaryDirectory(prefix="nlpmt-") as scratch, run.strategy() as strategy:
+    with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, task) as strategy:
         path = Path(scratch, "inputs.arrow")
         summary = tokenise(task, tokenizer, chain([first], examples), path, "inputs")
         model = run.model(task)
         strategy.prepare(model)
         task.get_metrics(reset=True)  # an earlier call may have been interrupted
-        found = evaluation.evaluate(model, strategy, task, Dataset(path, summary))
+        with kernel_settings(strategy.setup.precision):
+            found = evaluation.evaluate(model, strategy, task, Dataset(path, summary))
     _report(task, tokenizer.max_length, summary.truncated, found.n, warn)
     return {"task": task.name, "n": found.n, "truncated": summary.truncated, "metrics": found.metrics}
+
+
+@contextmanager
+def _started(run: StoredRun, task: Task) -> Iterator[Strategy]:
+    strategy = run.strategy()
+    with memory_advice(strategy.setup, f"while predicting {task.name}", for_prediction(strategy.setup, task)), strategy:
+        yield strategy
 
 
 def _report(task: Task, max_length: int, cut: int, total: int, warn: Warn) -> None:

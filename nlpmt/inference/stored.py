@@ -113,11 +113,19 @@ class StoredRun:
     @cached_property
     def _restorer(self) -> Restorer:
         longest = max(task.options.inputs.max_length or self.backbone.max_length for task in self._tasks.values())
-        return Restorer(self.backbone, longest, self.config.devices.precision)
+        precision = self.config.devices.precision
+        return Restorer(self.backbone, longest, "fp32" if precision == "tf32" else precision)  # the model is the same
 
     def strategy(self) -> Strategy:
         """It runs in this process alone, even in a script that torchrun started."""
-        setup = setup_on(replace(Machine.detect(), environment={}), self.config.devices)
+        devices = self.config.devices
+        machine = replace(Machine.detect(devices.cuda), environment={})
+        if devices.precision == self._record.get("precision") == "tf32":
+            in_fp32 = replace(devices, precision="fp32")
+            if min(map(machine.capability, setup_on(machine, in_fp32).gpus), default=0) < 8:
+                log.info("The run was trained in tf32, which this device lacks. It predicts in fp32.")
+                devices = in_fp32
+        setup = setup_on(machine, devices)
         if setup.launch:
             raise ConfigError(f"strategy = {setup.strategy} is for training. To share the work, set strategy = dp.")
         return STRATEGIES[setup.strategy](setup)
