@@ -27,6 +27,7 @@ class DropoutKeys:
     def __init__(self, key: int, example_positions: Tensor, layout: Layout, keyed: bool = True) -> None:
         self.layout = layout
         self.keyed = keyed  # if false, dropout uses torch's global RNG
+        self._key = key
         self._examples = child_keys(key, example_positions.numpy())
         self._sequences = self._children(self._examples, layout.sequences_per_example)
         self._calls: Counter[str] = Counter()
@@ -59,6 +60,14 @@ class DropoutKeys:
         if shape not in self._rows:
             self._rows[shape] = self._rows_for(shape)
         return self._rows[shape]
+
+    def shared_uniform(self, name: str) -> float:
+        """One number in [0, 1) that belongs to no example, and so is the same in every shard."""
+        return float(to_unit(child_keys(stable_key(self._key, self.next_place(name)), 0))[0])
+
+    def shared_rows(self, shape: Sequence[int]) -> Tensor:
+        """Keys for the leading dimensions of a tensor that belongs to no example, such as a table of weights."""
+        return self._expand(child_keys(stable_key(self._key, "shared"), 0), (1, *shape))[0]
 
     def attention_rows(self, group: int, heads: int, length: int) -> Tensor:
         """Keys for `[sequences, heads, queries]` of one of the layout's groups."""
@@ -128,6 +137,16 @@ class Dropout(nn.Dropout):
         if keys is None or rows is None:
             return nn.functional.dropout(input, self.p)
         return keyed_dropout(input, rows, keys.next_place(self.place), self.p)
+
+
+class SharedDropout(Dropout):
+    """Dropout on a tensor that all examples share. Every shard of an update draws the same mask."""
+
+    def forward(self, input: Tensor, lengths: Tensor | None = None) -> Tensor:
+        keys = current_keys()
+        if not (self.training and self.p and keys and keys.keyed):
+            return super().forward(input)
+        return keyed_dropout(input, keys.shared_rows(input.shape[:-1]), keys.next_place(self.place), self.p)
 
 
 def key_dropout(module: nn.Module, prefix: str) -> None:
