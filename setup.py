@@ -33,6 +33,7 @@ setup(
         "huggingface-hub>=1.33",
         "joblib>=1.3",
         "numpy>=1.26",
+        "protobuf>=4.25",
         "pyarrow>=19",
         "pyhocon>=0.3.63,<0.4",
         "pyparsing>=3.1,<4",

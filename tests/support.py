@@ -1,10 +1,15 @@
 """Tiny models and tasks, made on the spot, and short ways to run them."""
 
 import json
+import os
 import random
+import signal
 import string
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -12,6 +17,7 @@ import nlpmt
 from nlpmt.config import EncoderOptions
 from nlpmt.model.backbone import Backbone
 from nlpmt.training.checkpoints import CheckpointStore
+from nlpmt.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 ARCHITECTURES = ("bert", "distilbert", "roberta", "albert", "modernbert", "gpt2")
@@ -60,11 +66,13 @@ def build_model(folder, architecture="bert", tokenizer=None, **changes):
     """Save a random model of 2 layers, width 32 and 512 positions, with its LM head and with dropout on."""
     import transformers
 
-    if tokenizer is None and architecture in ("roberta", "gpt2", "mpnet"):
+    if tokenizer is None and architecture in ("roberta", "xlm-roberta", "gpt2", "mpnet", "bart"):
         tokenizer = byte_tokenizer(architecture != "gpt2", eos_token="</s>")
-    tokenizer = tokenizer or wordpiece_tokenizer(types=architecture in ("bert", "albert"))
+    tokenizer = tokenizer or wordpiece_tokenizer(types=architecture in ("bert", "albert", "deberta-v2"))
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 512}
     dropouts = {"attention_dropout": 0.1, "embedding_dropout": 0.1, "mlp_dropout": 0.1}
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_biased_input": False}
+    t5 = {"d_kv": 16, "d_ff": 64, "num_decoder_layers": 1, "decoder_start_token_id": 0}
     sizes |= {
         "distilbert": {"hidden_dim": 64},
         "roberta": {"intermediate_size": 64, "max_position_embeddings": 514, "type_vocab_size": 1},
@@ -73,10 +81,21 @@ def build_model(folder, architecture="bert", tokenizer=None, **changes):
         "modernbert": {"intermediate_size": 64, "local_attention": 8, "classifier_pooling": "mean", **dropouts}
         | {"cls_token_id": 2, "sep_token_id": 3},
         "gpt2": {},
+        "deberta": {"intermediate_size": 64, "pooler_hidden_size": 32, "max_relative_positions": 16, **relative},
+        "deberta-v2": {"intermediate_size": 64, "pooler_hidden_size": 32, "position_buckets": 4, **relative}
+        | {"share_att_key": True, "norm_rel_ebd": "layer_norm"},
+        "t5": t5,
+        "mt5": t5,
+        "bart": {"encoder_ffn_dim": 64, "decoder_ffn_dim": 64, "decoder_layers": 1, "decoder_attention_heads": 2},
+        "qwen3": {"intermediate_size": 64, "num_key_value_heads": 1, "head_dim": 16, "attention_dropout": 0.1},
+        "xlnet": {"d_inner": 64, "d_head": 16},
     }.get(architecture, {"intermediate_size": 64})
+    if architecture in ("t5", "mt5", "xlnet"):
+        del sizes["max_position_embeddings"]
     ids = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id, "bos_token_id": 0, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(architecture, **sizes | ids | {"initializer_range": 0.1} | changes)
     kinds = {"bert": "PreTraining", "albert": "PreTraining", "gpt2": "CausalLM", "llama": "CausalLM"}
+    kinds |= {"xlnet": "CausalLM", "qwen3": "CausalLM", "t5": "Seq2SeqLM", "mt5": "Seq2SeqLM"}
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model = getattr(transformers, f"AutoModelFor{kinds.get(architecture, 'MaskedLM')}").from_config(config)
@@ -175,3 +194,17 @@ def assert_same_predictions(first, second, tolerance=1e-4):
             assert_same_predictions(one, other, tolerance)
     else:
         assert abs(first - second) <= tolerance if isinstance(first, float) else first == second
+
+
+@contextmanager
+def stopped_at_step(step):
+    """The run inside is told to stop during this step of its training, and leaves a checkpoint."""
+    original, calls = Trainer._lr_factor, []
+
+    def stopping(trainer, updates_made):
+        if updates_made == step - 1 and not calls:
+            calls.append(os.kill(os.getpid(), signal.SIGTERM))
+        return original(trainer, updates_made)
+
+    with mock.patch.object(Trainer, "_lr_factor", stopping), pytest.raises(nlpmt.Interrupted):
+        yield

@@ -171,6 +171,8 @@ def _warnings(config: Config, top: Scope, names: TaskNames) -> Iterator[str]:
     own = ("auto", config.encoder.input_module)
     if isinstance(tokenizer, Text) and not is_none(tokenizer) and tokenizer.text not in own:
         yield "tokenizer has no effect: the tokenizer is always that of input_module."
+    if config.encoder.special_tokens and config.encoder.transfer_paradigm == "frozen":
+        yield "The embeddings of special_tokens are not trained in this run, since transfer_paradigm is frozen."
     if "run_name" in top.values and config.run_dir.name != os.path.basename(config.run_name.rstrip("/")):
         yield f"run_name does not name the folder, since run_dir is set to {config.run_dir}."
     if config.load_eval_checkpoint and config.do_full_eval and (config.do_pretrain or config.do_target_task_training):

@@ -84,6 +84,8 @@ class EncoderOptions:
 
     input_module: str = run_key("FacebookAI/roberta-base", "A Hugging Face model name or a local folder.")
     revision: str = run_key("main", "The branch, tag or commit of that model.")
+    trust_remote_code: bool = resumable_key(False, "Runs the Python code that comes with that model, if it has any.")
+    special_tokens: tuple[str, ...] = run_key((), "Tokens to add to the vocabulary, which are never split.")
     transfer_paradigm: Literal["finetune", "frozen"] = run_key("finetune", "`frozen` never trains the encoder.")
     transformers_output_mode: Literal["none", "top", "only", "cat", "mix"] = run_key(
         "none", "What heads read: the top layer, the word embeddings (`only`), both (`cat`) or a learned `mix`."

@@ -32,10 +32,12 @@ class Tokenizer:
     Turn texts into ids with `ids` or `tokens`, and those into an encoder input with `fit_and_join`. A task that cuts
     texts in its own way asks for the `room` and then calls `join`. `stock` is the Hugging Face tokenizer itself,
     `max_length` the limit on one sequence, and `field_limit` that on each text, if `max_seq_len` sets one.
+    `spare_ids` are the tokens for which the model has no embedding.
     """
 
-    def __init__(self, stock: Any, options: InputOptions, model_limit: int) -> None:
+    def __init__(self, stock: Any, options: InputOptions, model_limit: int, vocab_size: int | None = None) -> None:
         self.stock = stock
+        self.spare_ids = range(vocab_size or len(stock), len(stock))
         self.max_length = min(options.max_length or model_limit, model_limit)
         self.field_limit = options.max_seq_len - 2 if options.max_seq_len else None
         self._templates = {1: self._template("a"), 2: self._template("a", "b")}
@@ -123,5 +125,5 @@ class Tokenizer:
             rules = json.loads(self.stock.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
         else:
             rules = {"vocabulary": self.stock.get_vocab(), "settings": repr(sorted(self.stock.init_kwargs.items()))}
-        special = [self.stock.all_special_ids, self.stock.split_special_tokens, self.filler]
+        special = [self.stock.all_special_ids, self.stock.split_special_tokens, self.filler, len(self.spare_ids)]
         return digest(type(self.stock).__name__, rules, special, self._templates, self.max_length, self.field_limit)

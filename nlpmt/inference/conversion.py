@@ -15,7 +15,8 @@ from nlpmt.data.dataset import Dataset, write_dataset
 from nlpmt.inference.stored import StoredRun
 from nlpmt.model import Backbone, Encoder, ForwardSpec
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import DropoutKeys, seeded, using_keys
+from nlpmt.model.randomness import DropoutKeys, using_keys
+from nlpmt.model.stock import encoder_of, is_encoder_decoder, random_model
 from nlpmt.tasks import Task
 from nlpmt.tasks.hf_export import ExportForm, NotExportable, probe_texts
 
@@ -36,8 +37,8 @@ def encoder_form(backbone: Backbone, tokenizer: Tokenizer) -> ExportForm:
         return {"only": embedded, "cat": torch.cat([vectors, embedded], dim=-1)}.get(mode, vectors)
 
     return ExportForm(
-        "AutoModelForTextEncoding" if backbone.config.is_encoder_decoder else "AutoModel",
-        None if backbone.config.is_encoder_decoder else "feature-extraction",
+        "AutoModelForTextEncoding" if is_encoder_decoder(backbone.config) else "AutoModel",
+        None if is_encoder_decoder(backbone.config) else "feature-extraction",
         probe_texts(tokenizer),
         ask,
         backbone.max_length,
@@ -48,8 +49,6 @@ def encoder_form(backbone: Backbone, tokenizer: Tokenizer) -> ExportForm:
 
 def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, form: ExportForm) -> Any:
     """The stock model's tensors beyond the encoder are filled with the head's, in order."""
-    import transformers
-
     config = copy.deepcopy(backbone.config)
     # Alone, the encoder keeps the layer above the one that was read, so that no final norm falls on that one.
     if (layers := backbone.top_layer + (head is None)) < config.num_hidden_layers:
@@ -61,11 +60,12 @@ def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, fo
         if hasattr(config, key):
             setattr(config, key, value)
     try:
-        with seeded(0):
-            model = getattr(transformers, form.auto_class).from_config(config, dtype=torch.float32)
+        model = random_model(form.auto_class, config, backbone.options.trust_remote_code)
     except ValueError as error:
         raise NotExportable(f"{form.auto_class} has no model for {config.model_type}") from error
-    base = model.get_encoder() if backbone.config.is_encoder_decoder else model.base_model
+    if is_encoder_decoder(backbone.config) and hasattr(model.base_model, "decoder"):
+        raise NotExportable(f"{type(model).__name__} runs the decoder too, and the run has only the encoder")
+    base = encoder_of(model.base_model)
     if head is None and getattr(base, "pooler", None) is not None:
         base.pooler = None  # the run has none to give, and a random one would pass for trained
     trained = encoder.merged().state_dict()
@@ -88,8 +88,9 @@ def largest_gap(run: StoredRun, task: Task, form: ExportForm, folder: Path) -> f
     """Load the folder as its user would, and compare it with the run from text to outputs. Raises if they differ."""
     import transformers
 
-    model = getattr(transformers, form.auto_class).from_pretrained(folder).eval()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    trusted = run.config.encoder.trust_remote_code
+    model = getattr(transformers, form.auto_class).from_pretrained(folder, trust_remote_code=trusted).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
     if not form.probes:
         raise NotExportable("max_length leaves no room for the texts with which an export is checked")
     gaps = []

@@ -88,6 +88,7 @@ def _write(run: StoredRun, task: Task, head: nn.Module | None, form: ExportForm,
         scratch.mkdir()
         stock_model(run.backbone, encoder, head, form).save_pretrained(scratch)
         tokenizer.save_pretrained(scratch)
+        own_code = ["It holds the model's own code, so pass trust_remote_code=True."] * any(scratch.glob("*.py"))
         record = {
             "format": FORMAT,
             "nlpmt": __version__,
@@ -95,7 +96,7 @@ def _write(run: StoredRun, task: Task, head: nn.Module | None, form: ExportForm,
             "auto_class": form.auto_class,
             "pipeline": form.pipeline if form.pipeline in get_supported_tasks() else None,
             "largest_gap": largest_gap(run, task, form, scratch),
-            "notes": list(form.notes),
+            "notes": [*form.notes, *own_code],
             "files": sorted([RECORD, *(path.name for path in scratch.iterdir())]),
         }
         storage.write_json(scratch / RECORD, record)

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError, UserError
-from nlpmt.model import Backbone, Encoder, Head, MultiTaskModel, seeded
+from nlpmt.model import Backbone, Encoder, Head, MultiTaskModel, stock
+from nlpmt.model.classifiers import for_stored_head
 from nlpmt.run_files import MODEL
 from nlpmt.training.checkpoints import Checkpoint
 
@@ -37,16 +37,14 @@ class StoredBackbone(Backbone):
 
     def load(self, auto_class: str = "AutoModel") -> tuple[Any, set[str]]:
         """Reports no tensor as untrained, since the checkpoint holds whatever the encoder folder does not."""
-        import transformers
-
         if self.weights_file.exists():
             return super().load(auto_class)[0], set()
-        with self._loading(), seeded(0):
-            model = getattr(transformers, auto_class).from_config(
-                copy.deepcopy(self.config), dtype=torch.float32, attn_implementation="eager"
+        with self._loading():
+            model = stock.random_model(
+                auto_class, self.config, self.options.trust_remote_code, attn_implementation="eager"
             )
         # Loaded now, so that the encoder's self-checks run on the trained weights and not on random ones.
-        own = (model.get_encoder() if model.config.is_encoder_decoder else model).state_dict()
+        own = stock.encoder_of(model).state_dict()
         for name, tensor in own.items():
             if (saved := self.trained.get(_ENCODER_PREFIX + name)) is not None and saved.shape == tensor.shape:
                 tensor.copy_(saved)
@@ -56,7 +54,7 @@ class StoredBackbone(Backbone):
         return super().pretrained_part(auto_class, name) if self.has_pretrained_parts else None
 
     def _cannot_load(self, reason: str) -> ConfigError:
-        return ConfigError(f"{self.name} is damaged. Copy the run folder again. The loader said: {reason}")
+        return ConfigError(f"Cannot load {self.name}. If it is damaged, copy the run folder again. {reason}")
 
 
 class Restorer:
@@ -79,7 +77,7 @@ class Restorer:
         errors = []
         for has_pretrained_parts in (True, False):
             backbone = self.backbone.copy_with(has_pretrained_parts=has_pretrained_parts)
-            builders = {name: partial(build, backbone) for name, build in heads.items()}
+            builders = {name: partial(build, for_stored_head(backbone, name, tensors)) for name, build in heads.items()}
             model = MultiTaskModel(self._encoders[checkpoint.folder], builders, 0, self.precision)
             _untie(model, tensors)
             try:

@@ -100,7 +100,8 @@ class StoredRun:
         return self._checkpoints[head]
 
     def tokenizer(self, task: Task) -> Tokenizer:
-        return Tokenizer(self.backbone.tokenizer, task.options.inputs, self.backbone.max_length)
+        backbone = self.backbone
+        return Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length, backbone.vocab_size)
 
     def model(self, task: Task) -> MultiTaskModel:
         head = task.head_name

@@ -31,12 +31,13 @@ class MaskedLMHead(Head):
     special_ids: Tensor
     ordinary_ids: Tensor
 
-    def __init__(self, layers: nn.Module, tied: str | None, tokenizer: Any, rate: float) -> None:
+    def __init__(self, layers: nn.Module, tied: str | None, tokenizer: Any, rate: float, vocab_size: int) -> None:
         super().__init__()
         self.layers, self.tied, self.rate = layers, tied, rate
         self.mask_id: int = tokenizer.mask_token_id
         added = [number for number, token in tokenizer.added_tokens_decoder.items() if token.special]
-        special, every = torch.tensor([*tokenizer.all_special_ids, *added]).unique(), torch.arange(len(tokenizer))
+        special = torch.tensor([*tokenizer.all_special_ids, *added]).unique()
+        every = torch.arange(min(len(tokenizer), vocab_size))
         self.register_buffer("special_ids", special, persistent=False)
         self.register_buffer("ordinary_ids", every[~torch.isin(every, special)], persistent=False)
 
@@ -96,7 +97,7 @@ class MaskedLMTask(Task):
             example.fail("a masked language model reads one text, so text_b must be left out")
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
-        self._need_mask_token(tokenizer.stock)
+        self._need_mask_token(tokenizer.stock, tokenizer.spare_ids.start)
         room, features = longest_text(tokenizer), []
         for ids in tokenizer.ids([example.text for example in examples]):
             parts = max(1, math.ceil(len(ids) / room))
@@ -105,7 +106,7 @@ class MaskedLMTask(Task):
         return features
 
     def build_head(self, backbone: Backbone) -> Head:
-        self._need_mask_token(backbone.tokenizer)
+        self._need_mask_token(backbone.tokenizer, backbone.vocab_size)
         if (mode := backbone.options.transformers_output_mode) in ("only", "cat"):
             raise ConfigError(f"{self.name} reads the encoder's layers, so transformers_output_mode cannot be {mode}.")
         model, untrained = backbone.load("AutoModelForMaskedLM")
@@ -114,13 +115,18 @@ class MaskedLMTask(Task):
             log.warning("%s: %s has no pretrained language-model head, so a new one is made.", self.name, backbone.name)
         embeddings = model.get_input_embeddings().weight
         tied = next((name for name, own in layers.named_modules() if getattr(own, "weight", None) is embeddings), None)
-        return MaskedLMHead(layers, tied, backbone.tokenizer, self.mask_rate)
+        return MaskedLMHead(layers, tied, backbone.tokenizer, self.mask_rate, backbone.vocab_size)
 
-    def _need_mask_token(self, stock: Any) -> None:
+    def _need_mask_token(self, stock: Any, vocab_size: int) -> None:
         if stock.mask_token_id is None:
             raise ConfigError(
                 f"{self.name} is a masked_lm task, but {stock.name_or_path} has no mask token. Set input_module to a "
                 "masked language model, such as BERT or RoBERTa."
+            )
+        if stock.mask_token_id >= vocab_size:
+            raise ConfigError(
+                f"{self.name} is a masked_lm task, but {stock.name_or_path} has no embedding for its mask token. Set "
+                f'special_tokens = ["{stock.mask_token}"] to train one, or choose another input_module.'
             )
 
     @classmethod

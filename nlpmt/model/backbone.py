@@ -2,8 +2,9 @@
 
 import copy
 import logging
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,14 @@ import torch
 from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
+from nlpmt.model import stock, vocabulary
 from nlpmt.model.randomness import seeded
 from nlpmt.process_state import log_level, progress_bars, restored
 
 # These models' position ids start at pad_token_id + 1.
 _POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "mpnet")
 _UNLIMITED = 1 << 20
+_NO_TABLE = 1 << 62  # the vocabulary size of a model that hashes its ids, as CANINE does
 
 
 class Backbone:
@@ -29,25 +32,46 @@ class Backbone:
 
         self.options = options
         self.name = options.input_module
+        self.linear_head = False  # true while building a head that was stored before it had a stock form
         self._parts: dict[tuple[str, str], Any] = {}
         if self.name.startswith(("/", ".", "~")) and not Path(self.name).is_dir():
             raise ConfigError(f"input_module: there is no folder {self.name}.")
+        # Left unset, trust_remote_code makes transformers ask on the terminal.
+        self._source = {"revision": options.revision, "trust_remote_code": options.trust_remote_code}
         with self._loading():
-            self.config = transformers.AutoConfig.from_pretrained(self.name, revision=options.revision)
+            self._pretrained_config = transformers.AutoConfig.from_pretrained(self.name, **self._source)
+            self.config = copy.deepcopy(self._text_config())
             self.commit: str | None = self._commit()
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, revision=options.revision)
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._source)
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise ConfigError(f"input_module: {self.name} has no vocabulary. Save the tokenizer beside the model.")
-        if len(self.tokenizer) > getattr(self.config, "vocab_size", _UNLIMITED):
-            raise ConfigError(
-                f"input_module: the tokenizer of {self.name} has {len(self.tokenizer)} tokens, and the model only "
-                f"{self.config.vocab_size}. Save the matching tokenizer beside the model."
-            )
+        self._new_tokens = self._add_special_tokens() if options.special_tokens else {}
         if (options.transformers_max_layer or 0) > self.config.num_hidden_layers:
             raise ConfigError(
                 f"transformers_max_layer = {options.transformers_max_layer}, but {self.name} has "
                 f"{self.config.num_hidden_layers} layers."
             )
+
+    def _text_config(self) -> Any:
+        """The config itself, or in a composite one, such as a vision-language model's, that of its text model."""
+        from transformers import MODEL_MAPPING
+
+        whole = self._pretrained_config
+        text = getattr(whole, "text_config", None)
+        for config in (whole, text) if type(text) in MODEL_MAPPING else (whole,):
+            if hasattr(config, "hidden_size") and hasattr(config, "num_hidden_layers"):
+                return config
+        raise ConfigError(
+            f"input_module: {self.name} ({whole.model_type}) has no text model that transformers can build alone. "
+            "Choose a text encoder or a language model."
+        )
+
+    def _add_special_tokens(self) -> dict[int, str]:
+        if self.vocab_size == _NO_TABLE:
+            raise ConfigError(f"special_tokens: {self.name} has no vocabulary to add to. Set special_tokens = none.")
+        new = vocabulary.add_special_tokens(self.tokenizer, self.options.special_tokens, self.vocab_size)
+        self.config.vocab_size = max(self.vocab_size, max(new, default=0) + 1)
+        return new
 
     def _commit(self) -> str | None:
         from transformers.utils import cached_file
@@ -55,6 +79,15 @@ class Backbone:
         if Path(self.name).is_dir():
             return None
         return Path(cached_file(self.name, "config.json", revision=self.options.revision)).parent.name
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of token ids that the model can embed. A tokenizer may have spare tokens beyond them."""
+        return getattr(self.config, "vocab_size", _NO_TABLE)
+
+    @property
+    def _is_composite(self) -> bool:
+        return type(self.config) is not type(self._pretrained_config)
 
     @property
     def first_position(self) -> int:
@@ -100,23 +133,49 @@ class Backbone:
         """A new transformers model in fp32, and the names of its tensors that the pretrained weights lack."""
         import transformers
 
+        if self._is_composite and auto_class != "AutoModel":
+            raise ConfigError(f"input_module: the text model of {self.name} has no head for {auto_class}.")
         with self._loading(), seeded(0):
             model, report = getattr(transformers, auto_class).from_pretrained(
                 self.name,
-                revision=self.options.revision,
-                config=copy.deepcopy(self.config),
+                config=copy.deepcopy(self._pretrained_config),
                 dtype=torch.float32,
                 attn_implementation="eager",
                 output_loading_info=True,
+                **self._source,
             )
+            missing = set(report["missing_keys"])
+            if self._is_composite:
+                model, missing = self._text_model(model, missing)
+            if self._new_tokens:
+                vocabulary.add_embeddings(model, self._new_tokens)
         for parameter in model.parameters():
             parameter.data = parameter.data.clone()  # a memory map's alignment would change the rounding
-        return model, set(report["missing_keys"])
+        return model, missing
+
+    def _text_model(self, whole: Any, missing: set[str]) -> tuple[Any, set[str]]:
+        from transformers import MODEL_MAPPING
+
+        for name, part in whole.named_modules():
+            if type(part) is MODEL_MAPPING[type(self.config)]:
+                return part, {key.removeprefix(f"{name}.") for key in missing if key.startswith(f"{name}.")}
+        raise ConfigError(
+            f"input_module: the text model of {self.name} cannot be taken out of {type(whole).__name__}. "
+            "Choose a text encoder or a language model."
+        )
 
     def save_description(self, folder: Path) -> None:
-        """Write the config and the tokenizer. These and a checkpoint are enough to rebuild the model."""
+        """Write the config, the tokenizer and any code. These and a checkpoint are enough to rebuild the model."""
+        from transformers.dynamic_module_utils import custom_object_save, get_class_from_dynamic_module
+
         self.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+        for name in stock.own_classes(self.config) if self.options.trust_remote_code else ():
+            if "--" in name:  # it is in another repository, where transformers will look for it again
+                continue
+            with self._loading(), suppress(ImportError):  # a head that the run does not use may need more packages
+                cls = get_class_from_dynamic_module(name, self.name, revision=self.options.revision)
+                custom_object_save(cls, folder)
 
     def save_weights(self, folder: Path) -> None:
         """Write the pretrained weights, as transformers does."""
@@ -126,10 +185,12 @@ class Backbone:
 
     def pretrained_part(self, auto_class: str, name: str) -> Any:
         """A copy of a transformers model's submodule, such as its pooler; None if it has no pretrained weights."""
+        if self._is_composite and auto_class != "AutoModel":
+            return None
         if (auto_class, name) not in self._parts:
             model, missing = self.load(auto_class)
             pretrained = not any(key.startswith(f"{name}.") for key in missing)
-            self._parts[auto_class, name] = getattr(model, name) if pretrained else None
+            self._parts[auto_class, name] = getattr(model, name, None) if pretrained else None
         return copy.deepcopy(self._parts[auto_class, name])
 
     @contextmanager
@@ -141,10 +202,31 @@ class Backbone:
         except (ConfigError, MemoryError):
             raise
         except Exception as error:
-            raise ConfigError(
-                f"input_module: cannot load {self.name!r} (revision {self.options.revision}). Give a Hugging Face "
-                f"model name or a local folder. The loader said: {' '.join(str(error).split())[:400]}"
-            ) from error
+            reason = " ".join(str(error).split())
+            if "trust_remote_code" in reason and not self.options.trust_remote_code:
+                raise ConfigError(
+                    f"input_module: {self.name} needs Python code of its own. Read that code, and if you trust it, "
+                    "set trust_remote_code = 1."
+                ) from error
+            raise self._cannot_load(_sentencepiece_problem(reason) or f"The loader said: {reason[:400]}") from error
+
+    def _cannot_load(self, reason: str) -> ConfigError:
+        return ConfigError(
+            f"input_module: cannot load {self.name!r} (revision {self.options.revision}). Give a Hugging Face "
+            f"model name or a local folder. {reason}"
+        )
+
+
+def _sentencepiece_problem(reason: str) -> str | None:
+    """When transformers cannot read a SentencePiece file, it tries tiktoken on it, and reports only that failure."""
+    from transformers.utils import is_protobuf_available, is_sentencepiece_available
+
+    if not re.search(r"(?i)tiktoken|sentencepiece|protobuf|\.model\b", reason):
+        return None
+    installed = {"sentencepiece": is_sentencepiece_available(), "protobuf": is_protobuf_available()}
+    if absent := [package for package, found in installed.items() if not found]:
+        return f"Its tokenizer needs {' and '.join(absent)}. Run: pip install {' '.join(absent)}"
+    return f"If its tokenizer is a SentencePiece file, that file may be damaged. The loader said: {reason[:400]}"
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Layers that turn token vectors into scores: transformers' own for each architecture, and jiant's three."""
 
+import copy
 from collections import OrderedDict
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
@@ -12,6 +14,10 @@ from nlpmt.promises import expire
 
 SEQUENCE_KEYS = ("dropout", "classifier", "pool_type", "d_proj")
 """The config keys that a `SequenceScorer` reads. `classifier` brings those of jiant's layers with it."""
+
+_FAMILIES = {"xlm-roberta": "roberta", "camembert": "roberta", "mpnet": "roberta", "deberta-v2": "deberta"}
+
+B = TypeVar("B", bound=Backbone)
 
 
 class SequenceScorer(nn.Module):
@@ -82,12 +88,20 @@ def linear(backbone: Backbone, outputs: int, bias: bool = True) -> nn.Linear:
     return layer
 
 
+def for_stored_head(backbone: B, head: str, tensor_names: Iterable[str]) -> B:
+    """The backbone that builds a head as a checkpoint has it. Early ones hold DeBERTa heads without the pooler."""
+    pooled = any(name.startswith(f"heads.task:{head}.") and ".context_pooler." in name for name in tensor_names)
+    if _family(backbone) == "deberta" and not pooled:
+        backbone = copy.copy(backbone)
+        backbone.linear_head = True
+    return backbone
+
+
 def _family(backbone: Backbone) -> str | None:
     """The architecture whose stock head applies; none does to the word embeddings."""
-    if backbone.options.transformers_output_mode in ("only", "cat"):
+    if backbone.options.transformers_output_mode in ("only", "cat") or backbone.linear_head:
         return None
-    model_type = backbone.config.model_type
-    return "roberta" if model_type in ("xlm-roberta", "camembert", "mpnet") else model_type
+    return _FAMILIES.get(backbone.config.model_type, backbone.config.model_type)
 
 
 def _stock_sequence_layers(backbone: Backbone, rate: float, outputs: int) -> nn.Sequential:
@@ -100,6 +114,8 @@ def _stock_sequence_layers(backbone: Backbone, rate: float, outputs: int) -> nn.
     elif family in ("roberta", "electra"):
         before = {"input_dropout": nn.Dropout(rate), "dense": linear(backbone, backbone.width)}
         before["activation"] = nn.Tanh() if family == "roberta" else nn.GELU()
+    elif family == "deberta":
+        before = _deberta_pooler(backbone)
     elif family == "modernbert":
         before = {"transform": _modernbert_transform(backbone)}
     return _chain(**before, dropout=nn.Dropout(rate), output=linear(backbone, outputs, bias=family != "gpt2"))
@@ -108,6 +124,17 @@ def _stock_sequence_layers(backbone: Backbone, rate: float, outputs: int) -> nn.
 def _pooler(backbone: Backbone) -> nn.Linear:
     pooler = backbone.pretrained_part("AutoModel", "pooler")
     return getattr(pooler, "dense", pooler) or linear(backbone, backbone.width)
+
+
+def _deberta_pooler(backbone: Backbone) -> dict[str, nn.Module]:
+    from transformers.activations import ACT2FN
+
+    pretrained = backbone.pretrained_part("AutoModelForSequenceClassification", "pooler")
+    return {
+        "input_dropout": nn.Dropout(backbone.config.pooler_dropout),
+        "context_pooler": pretrained.dense if pretrained else linear(backbone, backbone.width),
+        "activation": ACT2FN[backbone.config.pooler_hidden_act],
+    }
 
 
 def _modernbert_transform(backbone: Backbone) -> nn.Module:

@@ -1,11 +1,10 @@
 """The shared encoder: an unmodified transformers model, run packed if a probe batch shows that its output is equal."""
 
-import copy
 import functools
 import inspect
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -15,12 +14,23 @@ from torch.utils.checkpoint import checkpoint
 from nlpmt.batch import Batch, Ragged
 from nlpmt.errors import ConfigError
 from nlpmt.kernels import onednn_linear
-from nlpmt.model import attention, fused_layer, last_layer, lora
+from nlpmt.model import attention, fused_layer, last_layer, lora, stock
 from nlpmt.model.backbone import Backbone
+from nlpmt.model.functional_dropout import KeyedFunctions
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import Dropout, DropoutKeys, current_keys, key_dropout, rng_state, seeded, using_keys
+from nlpmt.model.randomness import (
+    Dropout,
+    DropoutKeys,
+    SharedDropout,
+    current_keys,
+    key_dropout,
+    rng_state,
+    seeded,
+    using_keys,
+)
 
 PROBE_TOLERANCE = 1e-3  # in standard deviations of the output; attention across sequences gives hundreds of times more
+_SHARED_DROPOUT = ".pos_dropout"  # DeBERTa's, on its table of relative positions
 
 
 class Encoder(nn.Module):
@@ -33,11 +43,13 @@ class Encoder(nn.Module):
         self.model = _pretrained_encoder(backbone)
         self.checksum = _checksum(self.model)
         self.first_position, self.top_layer = backbone.first_position, backbone.top_layer
-        self.pad_id = backbone.tokenizer.pad_token_id or 0
+        pad_id = backbone.tokenizer.pad_token_id or 0
+        self.pad_id = pad_id if pad_id < backbone.vocab_size else 0
         self.takes_token_types = "token_type_ids" in backbone.tokenizer.model_input_names and (
             "token_type_ids" in inspect.signature(self.model.forward).parameters
         )
-        self.packed = False
+        self.packed = self.keys_functions = False
+        self._trained_under_lora = _embedding_names(self.model) if self.options.special_tokens else ()
         self.notes: list[str] = []
 
         layers = _layers(self.model)
@@ -45,7 +57,7 @@ class Encoder(nn.Module):
             del layers[self.top_layer + 1 :]  # keep one extra, so that a final LayerNorm does not touch the top layer
         if self.options.lora:
             lora.add_adapters(self.model, layers, self.options.lora, seed)
-        key_dropout(self.model, "encoder")
+        _key_dropout_modules(self.model)
         if precision == "fp32":
             onednn_linear.speed_up(layers)
         self.eval()
@@ -53,13 +65,17 @@ class Encoder(nn.Module):
         self._choose_layout(probe, backbone.name)
         self.has_cls_only_path = self._enable_shortcuts(layers, probe)
         self.uses_global_rng = self._uses_global_rng(probe)
+        if self.uses_global_rng:
+            self.keys_functions = True
+            self.uses_global_rng = self._uses_global_rng(probe)
+            self.keys_functions = self.options.split_invariant and not self.uses_global_rng
         for name, weight in self.named_parameters():
             weight.requires_grad_(not backbone.frozen and self.stores(name))
         if self.options.compile:
             # The CLS-only layer depends on each batch's lengths.
             _compile(layers[:-1] if self.has_cls_only_path else layers)
         if self.options.gradient_checkpointing:
-            _wrap_forward(layers, _checkpointed)
+            _wrap_forward(layers, functools.partial(_checkpointed, self.keys_functions))
 
     def forward(self, batch: Batch, layout: Layout) -> list[Tensor]:
         mode = self.options.transformers_output_mode
@@ -71,8 +87,8 @@ class Encoder(nn.Module):
         return layers
 
     def stores(self, tensor_name: str) -> bool:
-        """Whether checkpoints hold this tensor. Under LoRA, the pretrained ones never change."""
-        return not self.options.lora or lora.is_adapter(tensor_name)
+        """Whether checkpoints hold this tensor. LoRA trains its adapters, and with `special_tokens` the embeddings."""
+        return not self.options.lora or lora.is_adapter(tensor_name) or tensor_name.endswith(self._trained_under_lora)
 
     def merged(self) -> Any:
         """The transformers model, with any LoRA adapters merged into its weights."""
@@ -92,10 +108,11 @@ class Encoder(nn.Module):
         if not self.takes_token_types:
             del inputs["token_type_ids"]
         mixed = self.options.transformers_output_mode == "mix"
-        if mixed or self.top_layer < self.model.config.num_hidden_layers:
-            states = self.model(**inputs, output_hidden_states=True).hidden_states[: self.top_layer + 1]
-        else:
-            states = [self.model(**inputs).last_hidden_state]
+        with _keyed_functions(self.keys_functions and self.training):
+            if mixed or self.top_layer < self.model.config.num_hidden_layers:
+                states = self.model(**inputs, output_hidden_states=True).hidden_states[: self.top_layer + 1]
+            else:
+                states = [self.model(**inputs).last_hidden_state]
         return [state.squeeze(0) if layout.packed else layout.unpad(state) for state in states[0 if mixed else -1 :]]
 
     def _probe(self, batch: Batch, packed: bool, cls_only: bool = False) -> Tensor:
@@ -160,25 +177,43 @@ class Encoder(nn.Module):
 
 
 def check_adapters(backbone: Backbone) -> None:
-    """Refuse a mistake in `lora` before any weights load."""
-    import transformers
-
-    if backbone.options.lora:
-        with torch.device("meta"):
-            model = transformers.AutoModel.from_config(copy.deepcopy(backbone.config))
-        lora.targets(_layers(model.get_encoder() if model.config.is_encoder_decoder else model), backbone.options.lora)
+    """Refuse a mistake in `lora` before any weights load. A model's own code waits for those, and their `revision`."""
+    if backbone.options.lora and not stock.own_classes(backbone.config):
+        with torch.device("meta"), suppress(ValueError):  # loading the weights explains why there is no such model
+            model = stock.random_model("AutoModel", backbone.config, trust_remote_code=False)
+            lora.targets(_layers(stock.encoder_of(model)), backbone.options.lora)
 
 
 def _pretrained_encoder(backbone: Backbone) -> Any:
-    model, not_loaded = backbone.load()
-    if model.config.is_encoder_decoder:
-        model = model.get_encoder()
-    if missing := sorted(name for name in not_loaded if "pooler" not in name):
-        raise ConfigError(f"input_module: the weights of {backbone.name} lack {missing[0]} ({len(missing)} in all).")
+    whole, not_loaded = backbone.load()
+    model = stock.encoder_of(whole)
+    unused = ("decoder.",) if stock.is_encoder_decoder(backbone.config) else ()
+    if missing := sorted(name for name in not_loaded if "pooler" not in name and not name.startswith(unused)):
+        own_code = stock.own_classes(backbone.config) and not backbone.options.trust_remote_code
+        advice = " It comes with code of its own, which runs only with trust_remote_code = 1." if own_code else ""
+        raise ConfigError(
+            f"input_module: the weights of {backbone.name} lack {missing[0]} ({len(missing)} in all).{advice}"
+        )
     if getattr(model, "pooler", None) is not None:
         model.pooler = None  # a head that uses it has its own copy
     model.config.use_cache = False
     return model
+
+
+def _embedding_names(model: Any) -> tuple[str, ...]:
+    table = model.get_input_embeddings().weight
+    return tuple(name for name, weight in model.named_parameters("model") if weight is table)
+
+
+def _key_dropout_modules(model: nn.Module) -> None:
+    key_dropout(model, "encoder")
+    for module in model.modules():
+        if type(module) is Dropout and module.place.endswith(_SHARED_DROPOUT):
+            module.__class__ = SharedDropout
+
+
+def _keyed_functions(wanted: bool) -> AbstractContextManager[Any]:
+    return KeyedFunctions() if wanted else nullcontext()
 
 
 def _checksum(model: nn.Module) -> str:
@@ -200,7 +235,8 @@ def _probe_batch(backbone: Backbone, longest: int) -> Batch:
     window = getattr(backbone.config, "sliding_window", None) or 0
     limit = min(longest, backbone.max_length)
     lengths = torch.tensor([9, window + 24 if window < limit else 24, 4]).clamp(max=limit)
-    ordinary = torch.tensor(sorted(set(range(len(backbone.tokenizer))) - set(backbone.tokenizer.all_special_ids)))
+    embedded = range(min(len(backbone.tokenizer), backbone.vocab_size))
+    ordinary = torch.tensor(sorted(set(embedded) - set(backbone.tokenizer.all_special_ids)))
     ids = ordinary[torch.randint(len(ordinary), (int(lengths.sum()),), generator=torch.Generator().manual_seed(0))]
     return {
         "input_ids": Ragged(ids, lengths),
@@ -229,7 +265,7 @@ def _compile(layers: nn.ModuleList) -> None:
     _wrap_forward(layers, functools.partial(torch.compile, dynamic=True))
 
 
-def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
+def _checkpointed(keys_functions: bool, forward: Callable[..., Any]) -> Callable[..., Any]:
     def run(layer: nn.Module, *arguments: Any, **options: Any) -> Any:
         keys = current_keys()
         if keys is None or not (layer.training and torch.is_grad_enabled()):
@@ -238,7 +274,7 @@ def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
         saved, first = keys.fork(), [keys]
 
         def with_keys(*inputs: Any) -> Any:
-            with using_keys(first.pop() if first else saved.fork()):
+            with _keyed_functions(keys_functions and not first), using_keys(first.pop() if first else saved.fork()):
                 return forward(layer, *inputs, **options)
 
         return checkpoint(with_keys, *arguments, use_reentrant=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nlpmt.config import EncoderOptions, keys, stored_value
+from nlpmt.config.dump import format_value
 from nlpmt.errors import ConfigError
 from nlpmt.model import Backbone
 from nlpmt.tasks import Task
@@ -20,6 +21,7 @@ def describe(backbone: Backbone, pretrained_checksum: str, heads: Mapping[str, T
         "encoder": {
             "input_module": backbone.name,
             "vocabulary": backbone.vocabulary_digest,
+            "special_tokens": list(backbone.options.special_tokens),
             "pretrained": pretrained_checksum,
             "lora": _lora(backbone.options),
         },
@@ -56,7 +58,14 @@ def check_fit(
     checkpoint: Checkpoint, backbone: Backbone, tasks: Iterable[Task], pretrained_checksum: str | None = None
 ) -> None:
     """Check the encoder, and the heads of `tasks`. The checksum is None while the weights are not loaded."""
-    if (saved := checkpoint.state["encoder"])["vocabulary"] != backbone.vocabulary_digest:
+    saved = checkpoint.state["encoder"]
+    if (added := tuple(saved.get("special_tokens", ()))) != backbone.options.special_tokens:
+        raise ConfigError(
+            f"The checkpoint {checkpoint} was trained with special_tokens = {format_value(added or None)}, and this "
+            f"config has {format_value(backbone.options.special_tokens or None)}. Set the same, or `nlpmt export` "
+            "that run's encoder and give it as input_module."
+        )
+    if saved["vocabulary"] != backbone.vocabulary_digest:
         raise ConfigError(
             f"The checkpoint {checkpoint} was trained with the vocabulary of {saved['input_module']}, which is not "
             f"that of input_module = {backbone.name}. Set the same input_module."

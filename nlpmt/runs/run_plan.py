@@ -9,6 +9,7 @@ from nlpmt.config import Config
 from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.model import Backbone, MultiTaskModel
+from nlpmt.model.classifiers import for_stored_head
 from nlpmt.model.encoder import Encoder, check_adapters
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import predictions_file
@@ -122,8 +123,14 @@ class RunPlan:
     def heads_of(self, tasks: Iterable[str]) -> list[str]:
         return sorted({self.tasks[name].head_name for name in tasks})
 
-    def build_model(self, encoder: Encoder, heads: Iterable[str]) -> MultiTaskModel:
-        builders = {name: partial(self.tasks[name].build_head, self.backbone) for name in heads}
+    def build_model(
+        self, encoder: Encoder, heads: Iterable[str], checkpoint: Checkpoint | None = None, loaded: Iterable[str] = ()
+    ) -> MultiTaskModel:
+        """The heads in `loaded` get the layers that `checkpoint` has for them."""
+        backbones = dict.fromkeys(heads, self.backbone)
+        if checkpoint:
+            backbones |= {name: for_stored_head(self.backbone, name, checkpoint.state["tensors"]) for name in loaded}
+        builders = {name: partial(self.tasks[name].build_head, own) for name, own in backbones.items()}
         return MultiTaskModel(encoder, builders, self.config.random_seed, self.config.devices.precision)
 
     def load_encoder(self) -> Encoder:

@@ -31,7 +31,7 @@ class TaskData:
     def __init__(self, task: Task, backbone: Backbone, cache_dir: Path, surveyed: dict[str, Any] | None = None) -> None:
         """`surveyed` is what a checkpoint knows of the training data, which then need not be there."""
         self.task = task
-        self.tokenizer = Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length)
+        self.tokenizer = Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length, backbone.vocab_size)
         self.splits: dict[str, Dataset] = {}
         self.keys: list[str] = []  # of their cache entries
         self._cache = Cache(cache_dir)
@@ -120,12 +120,25 @@ def tokenise(task: Task, tokenizer: Tokenizer, examples: Iterator[Example], path
         with progress(f"Tokenising {task.name} {title}", None) as advance:
             for chunk in _chunks(examples):
                 labelled.append(task.has_gold(chunk[0]))
-                yield chunk, task.encode(chunk, tokenizer)
+                features = task.encode(chunk, tokenizer)
+                if tokenizer.spare_ids:
+                    _refuse_spare_tokens(chunk, features, tokenizer)
+                yield chunk, features
                 advance(len(chunk), len(chunk))
 
     summary = write_dataset(path, encoded())
     summary.labelled = any(labelled)
     return summary
+
+
+def _refuse_spare_tokens(examples: Sequence[Example], features: Sequence[Features], tokenizer: Tokenizer) -> None:
+    for example, own in zip(examples, features, strict=True):
+        if (highest := max(max(sequence.ids) for sequence in own.sequences)) in tokenizer.spare_ids:
+            example.fail(
+                f"the token {tokenizer.stock.convert_ids_to_tokens(highest)!r} has the id {highest}, and the model "
+                f"has embeddings for only {tokenizer.spare_ids.start} tokens. Take it out of the text, list it in "
+                "special_tokens to train one for it, or save the matching tokenizer beside the model"
+            )
 
 
 def _sample(dataset: Dataset) -> Iterator[Example]:

@@ -136,9 +136,9 @@ def test_a_padded_model_still_has_keyed_dropout(tiny_model, tmp_path):
 
 
 def test_randomness_out_of_reach_is_named_in_the_log(lab, tmp_path):
-    folder = support.build_model(tmp_path / "xlm", "xlm")  # it calls functional dropout
+    folder = support.build_model(tmp_path / "xlnet", "xlnet")  # its tensors have the position before the example
     lab.run(f'pretrain_tasks = mood, max_steps = 2, input_module = "{folder}"')
-    assert "(XLMModel) draws random numbers that cannot be keyed" in lab.log()
+    assert "(XLNetModel) draws random numbers that cannot be keyed" in lab.log()
 
 
 @pytest.mark.parametrize("special", [{}, {"eos_token": "</s>"}, {"pad_token": "</s>", "padding_side": "left"}])

@@ -223,8 +223,8 @@ def test_what_cannot_keep_the_bits_is_refused_before_any_work(settings, message,
 
 
 def test_a_model_that_draws_out_of_reach_is_refused_by_name(lab, tiny_model):
-    with pytest.raises(UserError, match=r"\(XLMModel\) draws random numbers .* set shards = none"):
-        lab.run(f'pretrain_tasks = mood, shards = 2, input_module = "{tiny_model("xlm")}"')
+    with pytest.raises(UserError, match=r"\(XLNetModel\) draws random numbers .* set shards = none"):
+        lab.run(f'pretrain_tasks = mood, shards = 2, input_module = "{tiny_model("xlnet")}"')
 
 
 @pytest.mark.parametrize(
