@@ -203,7 +203,7 @@ class Experiment:
         if self._live_encoders:  # a reference cycle keeps the previous encoder in memory
             gc.collect()
         encoder, self._unused_encoder = self._unused_encoder or self.run_plan.load_encoder(), None
-        model = self.run_plan.build_model(encoder, heads)
+        model = self.run_plan.build_model(encoder, heads, checkpoint, loaded)
         self._live_encoders.add(encoder)
         if checkpoint:
             tasks = [self.run_plan.tasks[head] for head in loaded]
