@@ -97,7 +97,7 @@ def largest_gap(run: StoredRun, task: Task, form: ExportForm, folder: Path) -> f
     for example, expected in zip(form.probes, _outputs(run, task, form), strict=True):
         try:
             found = form.ask(model, tokenizer, example)
-        except (ValueError, TypeError, IndexError, RuntimeError) as error:
+        except (ValueError, TypeError, IndexError, RuntimeError, UnboundLocalError) as error:
             raise NotExportable(f"{type(model).__name__} fails on a probe: {error}") from error
         if found.shape != expected.shape:
             raise NotExportable(f"{type(model).__name__} gives other shapes than the run on a probe")

@@ -142,6 +142,8 @@ class Backbone:
                 dtype=torch.float32,
                 attn_implementation="eager",
                 output_loading_info=True,
+                # Only the layers below a classifier are borrowed, and a multiple-choice model's has another shape.
+                ignore_mismatched_sizes=auto_class == "AutoModelForSequenceClassification",
                 **self._source,
             )
             missing = set(report["missing_keys"])

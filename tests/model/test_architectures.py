@@ -95,8 +95,9 @@ def test_an_export_is_the_stock_classifier_with_the_runs_outputs(architecture, t
         assert found == pytest.approx(line["probabilities"], abs=1e-5)
 
 
-def test_a_fine_tuned_deberta_lends_its_pooler(tiny_model, tmp_path):
-    stock = transformers.AutoModelForSequenceClassification.from_pretrained(tiny_model("deberta-v2"))
+@pytest.mark.parametrize("head", ["SequenceClassification", "MultipleChoice"])
+def test_a_fine_tuned_deberta_lends_its_pooler(head, tiny_model, tmp_path):
+    stock = getattr(transformers, f"AutoModelFor{head}").from_pretrained(tiny_model("deberta-v2"))
     stock.save_pretrained(tmp_path / "tuned")
     support.wordpiece_tokenizer().save_pretrained(tmp_path / "tuned")
     model, _ = build(tmp_path / "tuned", tmp_path)
