@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
 import torch
 
 import nlpmt
-from nlpmt.parallel import Machine
 from nlpmt.processor import processor_name
 
 MAIN = Path(__file__).resolve().parents[1] / "main.py"
@@ -46,8 +46,11 @@ def hocon(**settings: Any) -> str:
 
 
 def describe_hardware() -> str:
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    cpu = f"{Machine.detect().cores} cores of {processor_name()}"
+    try:
+        gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError):
+        gpus = ["a GPU that cannot start"]
+    cpu = f"{joblib.cpu_count(only_physical_cores=True)} cores of {processor_name()}"
     return f"{', '.join([cpu, *gpus])}; torch {torch.__version__}"
 
 

@@ -57,6 +57,7 @@ def measure(work: dict[str, Any], setting: str, scratch: str) -> dict[str, int]:
         # The file is in the order of batches that Trainer's own sampler formed from the whole split.
         train_sampling_strategy="sequential" if setting == "grouped" else "random",
         use_cpu=not on_gpu,
+        tf32=True if on_gpu and work["precision"] == "tf32" else None,  # Trainer refuses it on the CPU
         bf16=work["precision"] == "bf16",
         fp16=work["precision"] == "fp16",
         save_strategy="no",

@@ -9,8 +9,10 @@ import argparse
 import json
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, astuple
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -26,7 +28,7 @@ from benchmark.workload import Side, Timing, Workload
 from nlpmt.kernels import onednn_linear
 
 PEERS = {"padded": "Trainer, padded", "dynamic": "Trainer, dynamic padding", "grouped": "Trainer, grouped by length"}
-OURS = "nlpmt"
+OURS, SAME_LIBRARY = "nlpmt", "nlpmt with torch's matmul library"
 
 
 def trainer_side(work: Workload, setting: str) -> Side:
@@ -37,7 +39,9 @@ def trainer_side(work: Workload, setting: str) -> Side:
 
 def peak_flops(cuda: int, precision: str) -> float:
     """The machine's peak FLOP/s in a large matmul, with the faster of MKL and oneDNN."""
-    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
+    if cuda >= 0:
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
     size, device = (2048, "cpu") if cuda < 0 else (8192, f"cuda:{cuda}")
     matrix = torch.randn(size, size, device=device).to(dtype)
     matmuls: list[Callable[[Tensor, Tensor], Tensor]] = [torch.mm]
@@ -77,7 +81,7 @@ def tables(
         side: {task: Timing(*map(median, zip(*map(astuple, runs), strict=True))) for task, runs in by_task.items()}
         for side, by_task in timings.items()
     }
-    peers, parts = [side for side in timings if side != OURS], []
+    peers, parts = [side for side in timings if side in PEERS], []
     for stage in ("training", "evaluation"):
         speeds = {side: [getattr(typical[side][task], stage) for task in tasks] for side in timings}
         rows = []
@@ -85,9 +89,9 @@ def tables(
             shares = [speed * needed[task][stage] / rate for task, speed in zip(tasks, own, strict=True)]
             cells = [f"{speed:.1f} ({share:.0%})" for speed, share in zip(own, shares, strict=True)]
             rows.append([PEERS.get(side, side), *cells, f"{geometric_mean(own):.1f} ({geometric_mean(shares):.0%})"])
-        for side in peers:
-            ratios = [ours / theirs for ours, theirs in zip(speeds[OURS], speeds[side], strict=True)]
-            rows.append([f"nlpmt ÷ {side}", *(f"{ratio:.2f}" for ratio in (*ratios, geometric_mean(ratios)))])
+        for own_side, side in product([side for side in timings if side not in PEERS], peers):
+            ratios = [ours / theirs for ours, theirs in zip(speeds[own_side], speeds[side], strict=True)]
+            rows.append([f"{own_side} ÷ {side}", *(f"{ratio:.2f}" for ratio in (*ratios, geometric_mean(ratios)))])
         parts.append(markdown_table([f"{stage.capitalize()}, examples/s", *tasks, "geometric mean"], rows))
     peaks = [
         [PEERS.get(side, side), *(f"{t.peak_bytes / 1e9:.2f}" for t in typical[side].values())] for side in timings
@@ -109,14 +113,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     workload.add_arguments(parser, ["cola", "sts-b", "mrpc", "rte"], "runs/speed")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="Trainer's settings")
+    same = "also time nlpmt without oneDNN, to show what is due to the choice of library"
+    parser.add_argument("--same_library", action="store_true", help=same)
     options = parser.parse_args(argv)
     works = {work.task: work for work in (workload.prepare(task, options) for task in options.tasks)}
-    timings: dict[str, dict[str, list[Timing]]] = {side: {} for side in (*options.peers, OURS)}
+    timings: dict[str, dict[str, list[Timing]]] = defaultdict(dict)
     rates = []
     for task, work in works.items():
         rates.append(peak_flops(options.cuda, options.precision))
         sides = {peer: trainer_side(work, peer) for peer in options.peers}
-        for side, own in workload.race(work, sides | {OURS: workload.nlpmt_side(work, options.overrides)}).items():
+        sides[OURS] = workload.nlpmt_side(work, options.overrides)
+        if options.same_library:
+            sides[SAME_LIBRARY] = workload.nlpmt_side(work, options.overrides, SWITCH_OFF="choice of library")
+        for side, own in workload.race(work, sides).items():
             timings[side][task] = own
             print(f"{task}, {side}: {own}", file=sys.stderr)
     needed = {task: flops_per_example(work) for task, work in works.items()}

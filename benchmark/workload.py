@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser, tasks: Sequence[str], out: st
     parser.add_argument("--batch_size", type=int, default=32)
     parser.add_argument("--max_length", type=int, default=128)
     parser.add_argument("--cuda", type=int, default=0 if torch.cuda.is_available() else -1, help="-1 is the CPU")
-    parser.add_argument("--precision", choices=("fp32", "bf16", "fp16"), default="fp32")
+    parser.add_argument("--precision", choices=("fp32", "tf32", "bf16", "fp16"), default="fp32")
     parser.add_argument("--steps", type=int, default=10, help="batches in the training sample")
     parser.add_argument("--warmup", type=int, default=30, help="the least number of untimed steps")
     parser.add_argument("--val_examples", type=int, default=2000, help="the most examples to evaluate")

@@ -3,11 +3,12 @@
 import json
 import runpy
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmark import ablation, scale, speed, workload
+from benchmark import ablation, common, scale, speed, workload
 from benchmark.turns import Command, in_turns
 from benchmark.workload import Timing
 from nlpmt.kernels import onednn_linear, sparse_embedding_grads
@@ -43,6 +44,22 @@ def test_ratios_are_of_medians_and_their_mean_is_geometric():
     training = speed.tables({"dynamic": theirs, "nlpmt": ours}, needed, rate=1000)[0]
     assert "| nlpmt | 20.0 (10%) | 80.0 (40%) | 40.0 (20%) |" in training
     assert "| nlpmt ÷ dynamic | 2.00 | 8.00 | 4.00 |" in training
+
+
+def test_the_side_with_torchs_library_has_ratios_of_its_own():
+    speeds = {"dynamic": 10, "nlpmt": 30, speed.SAME_LIBRARY: 20}
+    timings = {side: {"a": [Timing(own, 1, 1e9)]} for side, own in speeds.items()}
+    training = speed.tables(timings, {"a": {"training": 5, "evaluation": 1}}, rate=1000)[0]
+    assert [line for line in training.splitlines() if "÷" in line] == [
+        "| nlpmt ÷ dynamic | 3.00 | 3.00 |",
+        "| nlpmt with torch's matmul library ÷ dynamic | 2.00 | 2.00 |",
+    ]
+
+
+def test_hardware_is_described_although_a_gpu_cannot_start(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("torch.cuda.get_device_name", Mock(side_effect=RuntimeError("The driver is too old")))
+    assert "a GPU that cannot start; torch" in common.describe_hardware()
 
 
 def test_the_needed_operations_are_those_that_torch_counts(tiny_model, tmp_path):
