@@ -4,7 +4,6 @@ python benchmark/peer.py WORKLOAD.json padded|dynamic|grouped FOLDER
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -81,9 +80,6 @@ def measure(work: dict[str, Any], setting: str, scratch: str) -> dict[str, int]:
 
 def main(workload: str, setting: str, folder: str) -> None:
     work = json.loads(Path(workload).read_text(encoding="utf-8"))
-    if work["cuda"] >= 0:  # Trainer would otherwise spread over every GPU
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[work["cuda"]] if visible else str(work["cuda"])
     Path(folder).mkdir(exist_ok=True)
     results = {"peak_memory_bytes": measure(work, setting, folder)}
     Path(folder, "results.json").write_text(json.dumps(results), encoding="utf-8")

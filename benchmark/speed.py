@@ -1,12 +1,14 @@
 """Compares nlpmt's speed with Hugging Face Trainer's. Their processes take turns, step by step, on the same examples.
 
     python benchmark/speed.py --data_dir data
+    python benchmark/speed.py --generated --model random-bert-base --tasks mrpc 512   # needs no data and no hub
 
 Trainer runs padded to max_length, with dynamic padding, and grouped by length. Use an otherwise idle machine.
 """
 
 import argparse
 import json
+import os
 import sys
 import time
 from collections import defaultdict
@@ -34,7 +36,11 @@ OURS, SAME_LIBRARY = "nlpmt", "nlpmt with torch's matmul library"
 def trainer_side(work: Workload, setting: str) -> Side:
     request = Path(work.folder, "workload.json")
     request.write_text(json.dumps(asdict(work)), encoding="utf-8")
-    return lambda out: Command([Path(__file__).with_name("peer.py"), request, setting, out])
+    environment = {}
+    if work.cuda >= 0:  # Trainer would otherwise spread over every GPU
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[work.cuda] if visible else str(work.cuda)
+    return lambda out: Command([Path(__file__).with_name("peer.py"), request, setting, out], environment)
 
 
 def peak_flops(cuda: int, precision: str) -> float:

@@ -4,7 +4,10 @@ A timed process prints how long its turn took, and waits for a line on its stand
 library alone, since the peer's process imports it too.
 """
 
+import gc
+import json
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -35,6 +38,24 @@ class Command:
 
     arguments: Sequence[object]
     environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def chained(commands: Sequence[Command]) -> Command:
+    """One process that runs the commands' scripts in order, in the environment of the first."""
+    if len(commands) == 1:
+        return commands[0]
+    return Command([__file__, *(json.dumps(own.arguments, default=str) for own in commands)], commands[0].environment)
+
+
+def _run_scripts(commands: Sequence[str]) -> None:
+    for sys.argv in map(json.loads, commands):
+        sys.path[0] = os.path.dirname(sys.argv[0])
+        try:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+        except SystemExit as ended:
+            if ended.code:
+                raise
+        gc.collect()  # frees the script's model
 
 
 class _TimedProcess:
@@ -80,3 +101,7 @@ def in_turns(commands: Mapping[str, Command]) -> dict[str, dict[str, list[float]
         while waiting:
             waiting = [child for child in waiting if child.take_turn()]
         return {child.name: child.seconds for child in children}
+
+
+if __name__ == "__main__":
+    _run_scripts(sys.argv[1:])

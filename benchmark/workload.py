@@ -10,13 +10,14 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from benchmark import generated
 from benchmark.common import MAIN, hocon
-from benchmark.turns import Command, in_turns
+from benchmark.turns import Command, chained, in_turns
 from nlpmt import Example
 from nlpmt.catalogue import create_tasks
 from nlpmt.config import EncoderOptions
@@ -25,6 +26,7 @@ from nlpmt.model.backbone import Backbone
 from nlpmt.runs.entry import load_config
 
 RANDOM_BERT = "random-bert-base"
+GENERATED_BATCHES = 50  # in a generated training split: as many as Trainer sorts at once when it groups by length
 
 Side = Callable[[Path], Command]  # one contender; its process writes results.json, with its peak memory, to the path
 
@@ -59,6 +61,8 @@ class Workload:
 def add_arguments(parser: argparse.ArgumentParser, tasks: Sequence[str], out: str) -> None:
     parser.add_argument("--data_dir", default="data")
     parser.add_argument("--tasks", nargs="+", default=tasks, help="classification and regression tasks")
+    made_up = f"generate text in place of data_dir's; a task is then {', '.join(generated.LENGTHS)}, or a length"
+    parser.add_argument("--generated", action="store_true", help=made_up)
     model = f"a name or a folder; {RANDOM_BERT} is built on the spot, for machines without the hub"
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help=model)
     parser.add_argument("--batch_size", type=int, default=32)
@@ -77,20 +81,15 @@ def prepare(name: str, options: argparse.Namespace) -> Workload:
     """The sample is spread evenly over the batches that Trainer forms of the whole split when it groups by length."""
     from transformers.trainer_pt_utils import get_length_grouped_indices
 
-    config = load_config([], hocon(data_dir=options.data_dir, target_tasks=name))
-    task = create_tasks(config)[config.target_tasks[0]]
-    if task.kind not in ("classification", "regression"):
-        raise ConfigError(f"{name} is a {task.kind} task. Choose classification or regression tasks.")
-    train, val = list(task.checked_examples("train")), list(task.checked_examples("val"))[: options.val_examples]
-    folder = options.out / task.name
+    name, labels, train, val, model = (_generate if options.generated else _read)(name, options)
+    folder = options.out / name
     folder.mkdir(parents=True, exist_ok=True)
-    model = _random_bert(folder / "model", train) if options.model == RANDOM_BERT else options.model
-    tokenizer = Backbone(EncoderOptions(input_module=model)).tokenizer
-    pairs, size = train[0].text_b is not None, options.batch_size
+    tokenizer, pairs, size = _tokenizer(model), train[0].text_b is not None, options.batch_size
+    max_length = int(name) if options.generated and name.isdecimal() else options.max_length
 
     def lengths(examples: Sequence[Example]) -> list[int]:
         texts = [(example.text, example.text_b) if pairs else example.text for example in examples]
-        return [len(ids) for ids in tokenizer(texts, truncation=True, max_length=options.max_length)["input_ids"]]
+        return [len(ids) for ids in tokenizer(texts, truncation=True, max_length=max_length)["input_ids"]]
 
     tokens, rng = lengths(train), torch.Generator().manual_seed(0)
     order = get_length_grouped_indices(tokens, size, generator=rng)
@@ -104,10 +103,10 @@ def prepare(name: str, options: argparse.Namespace) -> Workload:
         rows = ({"text": e.text, "label": e.label} | ({"text_b": e.text_b} if pairs else {}) for e in examples)
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return Workload(
-        *(task.name, str(folder), model, list(task.labels), pairs),
+        *(name, str(folder), model, list(labels), pairs),
         lengths={split: lengths(examples) for split, examples in splits.items()},
         batch_size=size,
-        max_length=options.max_length,
+        max_length=max_length,
         steps=options.steps,
         turn_steps=1 if options.cuda < 0 else options.steps,  # the end of a turn syncs with the GPU
         warmup_passes=max(1, math.ceil(options.warmup / options.steps)),
@@ -115,6 +114,35 @@ def prepare(name: str, options: argparse.Namespace) -> Workload:
         cuda=options.cuda,
         precision=options.precision,
     )
+
+
+class _Source(NamedTuple):
+    name: str
+    labels: Sequence[str]
+    train: list[Example]
+    val: list[Example]
+    model: str
+
+
+def _read(name: str, options: argparse.Namespace) -> _Source:
+    config = load_config([], hocon(data_dir=options.data_dir, target_tasks=name))
+    task = create_tasks(config)[config.target_tasks[0]]
+    if task.kind not in ("classification", "regression"):
+        raise ConfigError(f"{name} is a {task.kind} task. Choose classification or regression tasks.")
+    train, val = list(task.checked_examples("train")), list(task.checked_examples("val"))[: options.val_examples]
+    model = _random_bert(options.out / task.name / "model", train) if options.model == RANDOM_BERT else options.model
+    return _Source(task.name, task.labels, train, val, model)
+
+
+def _generate(name: str, options: argparse.Namespace) -> _Source:
+    model = generated.random_bert(options.out / "model") if options.model == RANDOM_BERT else options.model
+    tokenizer, batches = _tokenizer(model), max(options.steps, GENERATED_BATCHES)
+    train = generated.examples(name, batches * options.batch_size, tokenizer)
+    return _Source(name, generated.LABELS, train, generated.examples(name, options.val_examples, tokenizer, 1), model)
+
+
+def _tokenizer(model: str) -> Any:
+    return Backbone(EncoderOptions(input_module=model)).tokenizer
 
 
 def _random_bert(folder: Path, examples: Sequence[Example]) -> str:
@@ -127,17 +155,22 @@ def _random_bert(folder: Path, examples: Sequence[Example]) -> str:
     return str(folder)
 
 
-def nlpmt_side(work: Workload, overrides: Sequence[str], **environment: str) -> Side:
+def declaration(work: Workload) -> dict[str, Any]:
+    """The config that declares the workload's files as a task."""
     declared: dict[str, Any] = (
         {"kind": "classification", "labels": work.labels} if work.labels else {"kind": "regression"}
     )
     declared |= {"train": "train.jsonl", "val": "val.jsonl", "text": "text", "label": "label"}
+    return declared | ({"text_b": "text_b"} if work.pairs else {})
+
+
+def nlpmt_side(work: Workload, overrides: Sequence[str], **environment: str) -> Side:
     passes = work.warmup_passes + work.repeats
     environment |= {"TURN_STEPS": str(work.turn_steps), "REPEATS": str(work.repeats)}
 
     def command(out: Path) -> Command:
         settings = hocon(
-            tasks={"timed": declared | ({"text_b": "text_b"} if work.pairs else {})},
+            tasks={"timed": declaration(work)},
             pretrain_tasks="timed",
             **dict.fromkeys(("data_dir", "project_dir"), work.folder),
             run_dir=out,
@@ -155,10 +188,24 @@ def nlpmt_side(work: Workload, overrides: Sequence[str], **environment: str) -> 
 
 def race(work: Workload, sides: Mapping[str, Side]) -> dict[str, list[Timing]]:
     """Run the sides in turns. Returns the timing of each pass after the warm-up."""
-    with tempfile.TemporaryDirectory(dir=work.folder) as scratch:
-        folders = {name: Path(scratch, str(number)) for number, name in enumerate(sides)}
-        seconds = in_turns({name: side(folders[name]) for name, side in sides.items()})
-        return {name: timings(work, seconds[name], _peak(folder)) for name, folder in folders.items()}
+    return races([work], {name: [side] for name, side in sides.items()})[0]
+
+
+def races(works: Sequence[Workload], sides: Mapping[str, Sequence[Side]]) -> list[dict[str, list[Timing]]]:
+    """A race on each workload, with one process for each side, which saves start-up time.
+
+    The workloads must have equal numbers of steps and passes. A peak of memory includes the earlier workloads.
+    """
+    with tempfile.TemporaryDirectory(dir=works[0].folder) as scratch:
+        folders = {name: [Path(scratch, f"{n}-{work.task}") for work in works] for n, name in enumerate(sides)}
+        commands = {name: [side(out) for side, out in zip(sides[name], folders[name], strict=True)] for name in sides}
+        seconds = in_turns({name: chained(own) for name, own in commands.items()})
+
+        def timed(name: str, at: int) -> list[Timing]:
+            turns = {stage: np.reshape(own, (len(works), -1))[at].tolist() for stage, own in seconds[name].items()}
+            return timings(works[at], turns, _peak(folders[name][at]))
+
+        return [{name: timed(name, at) for name in sides} for at in range(len(works))]
 
 
 def timings(work: Workload, seconds: Mapping[str, Sequence[float]], peak: int) -> list[Timing]:
