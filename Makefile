@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/.core
 	$(BIN)/python main.py --config config/demo.conf
@@ -15,6 +15,9 @@ lint: .venv/.all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check:
+	@PYTHON="$(PYTHON)" sh benchmark/gpu_check.sh
 
 # torch goes first and alone, so that a build which pip has been pointed to is the one that stays.
 .venv/.core: setup.py constraints.txt

@@ -21,15 +21,15 @@ LENGTHS = {
 }
 PAIRS = ("sts-b", "mrpc", "rte")
 LABELS = ("no", "yes")
-_SHORTEST = 4
+SHORTEST = 4
 
 
 def lengths(name: str, count: int, seed: int = 0) -> list[int]:
     """Lengths spread evenly over a task's percentiles, in random order. A number as the name is every length."""
-    if name.isdecimal() and int(name) >= _SHORTEST:
+    if name.isdecimal() and int(name) >= SHORTEST:
         return [int(name)] * count
     if name not in LENGTHS:
-        raise ConfigError(f"Cannot generate {name!r}. Choose {', '.join(LENGTHS)}, or a length of {_SHORTEST} or more.")
+        raise ConfigError(f"Cannot generate {name!r}. Choose {', '.join(LENGTHS)}, or a length of {SHORTEST} or more.")
     percentiles = 100 * (np.random.default_rng(seed).permutation(count) + 0.5) / count
     return np.interp(percentiles, PERCENTILES, LENGTHS[name]).round().astype(int).tolist()
 
