@@ -1,6 +1,7 @@
 """`make gpu-check` reports every failure, and passes nothing that did not run. No test here needs a GPU."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -115,7 +116,7 @@ def test_a_rehearsal_races_on_all_of_glues_lengths(tmp_path):
     rows = list(gpu_stages.glue_speed(Stage(tmp_path, 0)))
     ratios = [float(row.result.split()[0]) for row in rows]
     assert [row.check.split()[-1] for row in rows[:4]] == ["cola", "sts-b", "mrpc", "rte"]
-    assert ratios[4] == pytest.approx(torch.tensor(ratios[:4]).prod() ** 0.25, rel=0.1) and rows[4].target == "1.5 ×"
+    assert ratios[4] == pytest.approx(math.prod(ratios[:4]) ** 0.25, rel=0.1) and rows[4].target == "1.5 ×"
 
 
 PYTHON = """#!/bin/sh
