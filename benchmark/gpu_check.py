@@ -26,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 # The stages of a round run side by side, until this share of the deadline has passed. Timed stages run alone.
-ROUNDS = {("tests", "kernels", "bits", "nccl"): 0.55, ("glue-speed",): 0.83, ("long-speed",): 0.98}
+ROUNDS = {("tests", "parallel-tests", "kernels", "bits", "nccl"): 0.55, ("glue-speed",): 0.83, ("long-speed",): 0.98}
 STAGES = [stage for stages in ROUNDS for stage in stages]
 PASSED, FAILED, NOT_RUN = "pass", "FAIL", "not run"
 REHEARSAL = "**A rehearsal, on the CPU with a tiny model. It says nothing about any GPU.**"

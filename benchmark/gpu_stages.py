@@ -97,8 +97,14 @@ def run_tests(stage: Stage, check: str, paths: Sequence[Path]) -> Row:
 
 def tests(stage: Stage) -> Iterator[Row]:
     """Only the files with the mark are collected, since others import packages that no GPU test needs."""
-    files = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if path.parent.name != "kernels"]
-    yield run_tests(stage, "GPU tests", [path for path in files if b"mark.gpu" in path.read_bytes()])
+    files = (path for path in sorted(ROOT.glob("tests/**/test_*.py")) if b"mark.gpu" in path.read_bytes())
+    others = [path for path in files if path.relative_to(ROOT).parts[1] not in ("kernels", "parallel")]
+    yield run_tests(stage, "GPU tests", others)
+
+
+def parallel_tests(stage: Stage) -> Iterator[Row]:
+    """They have a process of their own only to save time."""
+    yield run_tests(stage, "GPU tests of the strategies", [ROOT / "tests/parallel"])
 
 
 def kernels(stage: Stage) -> Iterator[Row]:
@@ -207,7 +213,8 @@ def _speeds(timings: dict[str, list[Timing]]) -> str:
 
 
 STAGES: dict[str, Callable[[Stage], Iterator[Row]]] = {
-    stage.__name__.replace("_", "-"): stage for stage in (tests, kernels, bits, nccl, glue_speed, long_speed)
+    stage.__name__.replace("_", "-"): stage
+    for stage in (tests, parallel_tests, kernels, bits, nccl, glue_speed, long_speed)
 }
 
 

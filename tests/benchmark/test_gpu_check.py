@@ -40,7 +40,7 @@ def test_a_stage_that_overruns_is_ended_with_its_children(tmp_path):
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
-@pytest.mark.parametrize(("status", "verdict"), [(PASSED, "No row failed."), (FAILED, "**1 of 6 rows failed.**")])
+@pytest.mark.parametrize(("status", "verdict"), [(PASSED, "No row failed."), (FAILED, "**1 of 7 rows failed.**")])
 def test_the_table_holds_every_stage_and_sets_the_exit_status(status, verdict, tmp_path, monkeypatch):
     def run_round(commands, *_):
         return {stage: Outcome([Row(stage, status if stage == "bits" else PASSED, "a | b")], 1) for stage in commands}
