@@ -191,7 +191,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     for name in ("gpu-check.md", "gpu-check.json", *(f"{stage}.log" for stage in STAGES)):
         (options.out / name).unlink(missing_ok=True)
-    used, outcomes = versions(), {}
+    used, outcomes = versions(), dict[str, Outcome]()
     for stages, share in ROUNDS.items():
         if chosen := [stage for stage in stages if stage in options.stages]:
             seconds = 60 * options.minutes * share

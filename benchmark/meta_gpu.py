@@ -67,7 +67,8 @@ def as_gpu() -> Iterator[None]:
     def as_cuda(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda device_type="cuda": function("cuda" if device_type == "meta" else device_type)
 
-    queries = {name: as_cuda(getattr(torch, name)) for name in ("is_autocast_enabled", "get_autocast_dtype")}
+    names = ("is_autocast_enabled", "get_autocast_dtype")
+    queries: dict[str, Any] = {name: as_cuda(getattr(torch, name)) for name in names}
     with mock.patch.multiple(torch, autocast=_autocast, **queries), _CudaPolicy():
         yield
 
@@ -93,7 +94,8 @@ class _CudaPolicy(TorchFunctionMode):
             args, kwargs = tree_map_only(
                 Tensor, lambda x: x.to(dtype) if x.is_meta and x.is_floating_point() else x, (args, kwargs)
             )
-        return {"dropout": _dropout, "scaled_dot_product_attention": _attention}.get(name, func)(*args, **kwargs)
+        fused: dict[str, Callable[..., Tensor]] = {"dropout": _dropout, "scaled_dot_product_attention": _attention}
+        return fused.get(name, func)(*args, **kwargs)
 
 
 def _dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

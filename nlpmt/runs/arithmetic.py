@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from nlpmt.kernels import backends
 from nlpmt.model import Encoder
 from nlpmt.parallel import Setup
 from nlpmt.parallel.determinism import CUBLAS_WORKSPACE
@@ -42,7 +43,8 @@ def arithmetic(setup: Setup, encoder: Encoder) -> dict[str, Any]:
     }
     found |= {name: importlib.metadata.version(name) for name in (*LIBRARIES, *["peft"] * bool(encoder.options.lora))}
     if on_gpu:
-        found |= {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}
+        kernels = " + ".join(sorted({backends.describe(torch.device(name)) for name in setup.devices}))
+        found |= {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version(), "kernels": kernels}
     return found | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 

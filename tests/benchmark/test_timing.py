@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmark import ablation, common, scale, speed, workload
 from benchmark.turns import Command, in_turns
 from benchmark.workload import Timing
-from nlpmt.kernels import onednn_linear, sparse_embedding_grads
-from nlpmt.model import attention, last_layer, layout
+from nlpmt.kernels import length_groups, onednn_linear, sdpa, sparse_embedding_grads
+from nlpmt.model import fused_layer, last_layer
 from nlpmt.model.multitask import ForwardSpec
 from nlpmt.runs import allocator
 from nlpmt.training import evaluation, optimizers
@@ -112,14 +112,13 @@ def test_a_side_that_fails_ends_the_race_with_its_own_words(tmp_path):
 @pytest.mark.parametrize("switch", ablation.SWITCHES)
 def test_each_switch_changes_something_that_exists(switch, monkeypatch):
     settings = [
-        (last_layer, "SHORTCUTS"),
+        (last_layer, "with_cls_only_path"),
+        (fused_layer, "fused"),
         (optimizers, "_CLASSES"),
-        (attention, "TOKENS_PER_RUN"),
+        (sdpa, "TOKENS_PER_RUN"),
         (sparse_embedding_grads, "MIN_ROWS"),
-    ]
-    settings += [
-        (layout, "GROUP_COST"),
-        (layout, "GPU_GROUP_COST"),
+        (length_groups, "GROUP_COST"),
+        (length_groups, "GPU_GROUP_COST"),
         (onednn_linear, "MIN_ROWS"),
         (evaluation, "SORTED_BATCHES"),
         (allocator, "KEPT_BYTES"),
