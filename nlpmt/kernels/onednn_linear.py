@@ -32,6 +32,13 @@ def linear_forward(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
+def _weight_gradient(gradient: Tensor, rows: Tensor) -> Tensor:
+    """`gradient.T @ rows`. oneDNN copies its first operand to transpose it, so the narrower one goes first."""
+    if gradient.shape[1] <= rows.shape[1]:
+        return linear_forward(gradient.T, rows.T)
+    return linear_forward(rows.T, gradient.T).T.contiguous()
+
+
 class _LinearFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -45,7 +52,7 @@ class _LinearFunction(torch.autograd.Function):
         flat = gradient.flatten(0, -2)
         return (
             linear_forward(gradient, weight.T) if for_rows else None,
-            flat.T @ rows.flatten(0, -2) if for_weight else None,  # oneDNN would copy to transpose, and gain nothing
+            _weight_gradient(flat, rows.flatten(0, -2)) if for_weight else None,
             flat.sum(0) if for_bias else None,
         )
 

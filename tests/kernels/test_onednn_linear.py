@@ -19,9 +19,9 @@ def calls(monkeypatch):
     return seen
 
 
-def layer(bias=True):
+def layer(bias=True, width=10):
     torch.manual_seed(0)
-    linear = nn.Linear(24, 10, bias=bias)
+    linear = nn.Linear(24, width, bias=bias)
     onednn_linear.speed_up(linear)
     return linear
 
@@ -29,14 +29,15 @@ def layer(bias=True):
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("strided", [False, True])
 @pytest.mark.parametrize("shape", [(70,), (1, 65), (9, 8)])
-def test_the_output_and_every_gradient_are_those_of_arithmetic(shape, strided, bias, calls):
-    linear = layer(bias)
+@pytest.mark.parametrize("width", [1, 10, 40])
+def test_the_output_and_every_gradient_are_those_of_arithmetic(width, shape, strided, bias, calls):
+    linear = layer(bias, width)
     rows = (torch.randn(24, *shape).movedim(0, -1) if strided else torch.randn(*shape, 24)).requires_grad_()
-    upstream = torch.randn(10).expand(*shape, 10) if strided else torch.randn(*shape, 10)
+    upstream = torch.randn(width).expand(*shape, width) if strided else torch.randn(*shape, width)
     output = linear(rows)
     output.backward(upstream)
-    assert len(calls) == 2
-    x, g, w = rows.double().reshape(-1, 24), upstream.double().reshape(-1, 10), linear.weight.double()
+    assert len(calls) == 3
+    x, g, w = rows.double().reshape(-1, 24), upstream.double().reshape(-1, width), linear.weight.double()
     pairs = [(output, x @ w.T + (linear.bias if bias else 0)), (rows.grad, g @ w), (linear.weight.grad, g.T @ x)]
     for found, expected in pairs + ([(linear.bias.grad, g.sum(0))] if bias else []):
         torch.testing.assert_close(found.double().reshape(expected.shape), expected, atol=2e-5, rtol=0)
