@@ -19,7 +19,7 @@ _choosing = threading.Lock()
 
 def backend_for(device: torch.device) -> Backend:
     """Inside `torch.compile` it is always torch's, whose operations the compiler can fuse."""
-    if device.type != "cuda" or torch.compiler.is_dynamo_compiling() or _torch_is_forced():
+    if device.type != "cuda" or torch.compiler.is_dynamo_compiling() or torch_is_forced():
         return _TORCH
     if device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
@@ -35,7 +35,8 @@ def describe(device: torch.device) -> str:
     return backend_for(device).name
 
 
-def _torch_is_forced() -> bool:
+def torch_is_forced() -> bool:
+    """Whether the environment rules out Triton. Raises if its value is unknown."""
     choice = os.environ.get(SWITCH) or "auto"
     if choice not in ("auto", "torch"):
         raise ConfigError(f"The environment has {SWITCH}={choice}. Set it to auto or torch, or unset it.")

@@ -19,7 +19,7 @@ BLOCK_SCORES, GPU_BLOCK_SCORES = 1 << 19, 1 << 25
 MIN_QUERIES = 64
 
 
-class Block(NamedTuple):
+class ScoreBlock(NamedTuple):
     """Some queries of some of a length group's sequences and heads, with all the keys that they may see."""
 
     group: int
@@ -33,7 +33,7 @@ class Block(NamedTuple):
 class Plan(NamedTuple):
     regrouping: Regrouping
     form: AttentionForm
-    blocks: list[Block]
+    blocks: list[ScoreBlock]
     splits_queries: bool
 
 
@@ -46,7 +46,7 @@ def attend(
     if mask:
         mask = mask._replace(rows=within.cached(_grouped_rows, mask.rows))
     states = (grouped(with_heads(own, heads)) for own in (query, key, value))
-    return plan.regrouping.packed(_Attention.apply(*states, plan, mask))
+    return plan.regrouping.packed(_BlockAttention.apply(*states, plan, mask))
 
 
 def _grouped_rows(sequences: Sequences, rows: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def _plan(sequences: Sequences, heads: int, form: AttentionForm, dtype: torch.dt
                 own = None if ends is None else ends[batch]
                 small = height == longest and not by_query
                 bias = additive_mask(own, queries, keys, form, dtype) if own is not None and small else None
-                blocks.append(Block(group, batch, queries, keys, own, bias))
+                blocks.append(ScoreBlock(group, batch, queries, keys, own, bias))
     return Plan(regrouping, form, blocks, any(block.queries.start for block in blocks))
 
 
@@ -103,7 +103,7 @@ def _product(into: Tensor, left: Tensor, right: Tensor, factor: float, add: bool
         into.baddbmm_(left, right, beta=0, alpha=factor)
 
 
-class _Attention(torch.autograd.Function):
+class _BlockAttention(torch.autograd.Function):
     """Its tensors are rows in the order of a `Regrouping`."""
 
     @staticmethod

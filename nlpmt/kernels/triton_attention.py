@@ -98,7 +98,7 @@ _KERNELS = (kernels.attention_forward, kernels.attention_query_gradient, kernels
 _FORWARD, _QUERY_GRADIENT, _KEY_VALUE_GRADIENT = range(3)
 
 
-class _Attention(torch.autograd.Function):
+class _FlashAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, call: _Call) -> Tensor:
         output = query.new_empty(query.shape)
@@ -130,4 +130,4 @@ def attention(
     tf32: bool,
 ) -> Tensor:
     call = _Call(query, key, within, form, mask, tf32)
-    return _Attention.apply(_in_vectors(query), _in_vectors(key), _in_vectors(value), call)
+    return _FlashAttention.apply(_in_vectors(query), _in_vectors(key), _in_vectors(value), call)

@@ -1,5 +1,6 @@
 """The back end for NVIDIA's GPUs: Triton kernels, each used only once a probe has found it right."""
 
+import subprocess
 import threading
 
 import torch
@@ -7,7 +8,7 @@ import triton
 from torch import Tensor, nn
 
 from nlpmt.console import log
-from nlpmt.errors import RunError
+from nlpmt.errors import RunError, is_out_of_memory
 from nlpmt.kernels import probe, triton_attention, triton_dropout, triton_norm
 from nlpmt.kernels.blockwise import Blockwise
 from nlpmt.kernels.masks import KeyedMask
@@ -125,9 +126,11 @@ def _problem_of(kernels: Backend, variant: Variant) -> str | None:
         if error <= variant.tolerance:
             return None
         cause = f"it is off by {error:.1e}, where {variant.tolerance:.0e} is allowed"
-    except torch.OutOfMemoryError:
-        raise  # no fault of the kernel
     except Exception as failure:  # Triton's errors have no common base
+        if is_out_of_memory(failure):
+            raise  # no fault of the kernel
         log.debug("The probe of %s failed.", variant, exc_info=True)
         cause = f"{type(failure).__name__}: {str(failure).strip().rpartition(chr(10))[2][:200]}"
+        if isinstance(failure, subprocess.CalledProcessError):
+            cause += "; Triton needs a C compiler and Python's headers, as in the package python3-dev"
     return f"The Triton kernel for {variant.operation} in {variant.dtype} does not work on {variant.device} ({cause})"

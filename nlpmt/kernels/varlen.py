@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
 from nlpmt.console import log
+from nlpmt.errors import is_out_of_memory
 from nlpmt.kernels.reference import Backend
 from nlpmt.kernels.sdpa import with_heads
 from nlpmt.kernels.sequences import AttentionForm, Sequences
@@ -43,6 +44,8 @@ def works(device: torch.device, dtype: torch.dtype, width: int, causal: bool, wi
             return True
         problem = "its output on a probe is off"
     except (RuntimeError, TypeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise  # no fault of the kernel
         problem = str(error).partition("\n")[0][:120]
     log.info("Attention runs in length groups, since torch's variable-length kernel does not apply (%s).", problem)
     return False

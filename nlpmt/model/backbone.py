@@ -210,6 +210,11 @@ class Backbone:
                     f"input_module: {self.name} needs Python code of its own. Read that code, and if you trust it, "
                     "set trust_remote_code = 1."
                 ) from error
+            if refused := re.search(r"for this kind of AutoModel: (AutoModelFor\w+)", reason):
+                raise ConfigError(
+                    f"input_module: transformers has no {refused[1]} for {self.name}, and a task's head needs it. "
+                    "Choose another model."
+                ) from error
             raise self._cannot_load(_sentencepiece_problem(reason) or f"The loader said: {reason[:400]}") from error
 
     def _cannot_load(self, reason: str) -> ConfigError:

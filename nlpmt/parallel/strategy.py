@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, model_inputs, on_host
 from nlpmt.config import DeviceOptions
 from nlpmt.errors import ConfigError
+from nlpmt.kernels import backends
 from nlpmt.parallel import gpu
 from nlpmt.parallel.determinism import deterministic
 from nlpmt.parallel.devices import Machine, Replicas, Setup, check_devices, choose_setup
@@ -46,6 +47,7 @@ def setup_on(machine: Machine, options: DeviceOptions, launching: bool = False) 
 
     A caller that will be `launching` workers, if the setup has any, leaves it to each to check its own GPU.
     """
+    backends.torch_is_forced()  # refuses a mistyped value before any weights load
     setup = choose_setup(options, machine, {name: cls.replicas_are for name, cls in STRATEGIES.items()})
     if setup.shards and STRATEGIES[setup.strategy] not in _KEEPS_SHARDS:
         allowed = [name for name, cls in STRATEGIES.items() if cls in _KEEPS_SHARDS]

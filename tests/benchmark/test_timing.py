@@ -11,7 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmark import ablation, common, scale, speed, workload
 from benchmark.turns import Command, in_turns
 from benchmark.workload import Timing
-from nlpmt.kernels import length_groups, onednn_linear, sdpa, sparse_embedding_grads
+from nlpmt.kernels import backends, length_groups, onednn_linear, sdpa, sparse_embedding_grads
+from nlpmt.kernels.reference import Backend
 from nlpmt.model import fused_layer, last_layer
 from nlpmt.model.multitask import ForwardSpec
 from nlpmt.runs import allocator
@@ -62,7 +63,8 @@ def test_hardware_is_described_although_a_gpu_cannot_start(monkeypatch):
     assert "a GPU that cannot start; torch" in common.describe_hardware()
 
 
-def test_the_needed_operations_are_those_that_torch_counts(tiny_model, tmp_path):
+def test_the_needed_operations_are_those_that_torch_counts(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "_TORCH", Backend())  # the reference, which pads nothing
     model, batch = build(tiny_model(), tmp_path)
     one = {name: column[1:2] for name, column in batch.items()}
     with FlopCounterMode(display=False) as counter:

@@ -117,10 +117,23 @@ def test_with_shards_a_faulty_kernel_stops_the_run(backend, lines, monkeypatch):
         backend.dropout(noise(3, 8), mask_for(noise(3, 8)))
 
 
-def test_a_full_gpu_is_no_verdict_on_a_kernel(backend, lines, monkeypatch):
+def test_a_failed_build_names_what_triton_needs(gpu, lines, monkeypatch):
+    monkeypatch.setattr(probe, "largest_error", raising(subprocess.CalledProcessError(1, ["gcc"])))
+    assert backends.describe(GPU) == "torch" and "Python's headers" in lines[0]
+
+
+def test_a_mistyped_switch_is_refused_before_the_run_starts(lab, monkeypatch):
+    monkeypatch.setenv("NLPMT_KERNELS", "troch")
+    with pytest.raises(ConfigError, match="NLPMT_KERNELS=troch"):
+        lab.run("target_tasks = mood")
+    assert not lab.run_dir().exists()
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("Triton Error [CUDA]: out of memory")])
+def test_a_full_gpu_is_no_verdict_on_a_kernel(error, backend, lines, monkeypatch):
     variant = Variant("dropout", CPU, torch.float32, 8)
-    monkeypatch.setattr(probe, "largest_error", raising(torch.OutOfMemoryError()))
-    with pytest.raises(torch.OutOfMemoryError):
+    monkeypatch.setattr(probe, "largest_error", raising(error))
+    with pytest.raises(type(error)):
         backend.passes(variant)
     monkeypatch.setattr(probe, "largest_error", lambda *given: 0.0)
     assert backend.passes(variant) and not lines

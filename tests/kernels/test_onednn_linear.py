@@ -33,7 +33,7 @@ def layer(bias=True, width=10):
 def test_the_output_and_every_gradient_are_those_of_arithmetic(width, shape, strided, bias, calls):
     linear = layer(bias, width)
     rows = (torch.randn(24, *shape).movedim(0, -1) if strided else torch.randn(*shape, 24)).requires_grad_()
-    upstream = torch.randn(width).expand(*shape, width) if strided else torch.randn(*shape, width)
+    upstream = torch.rand(width).expand(*shape, width) if strided else torch.randn(*shape, width)
     output = linear(rows)
     output.backward(upstream)
     assert len(calls) == 3

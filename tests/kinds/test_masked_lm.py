@@ -88,6 +88,13 @@ def test_a_causal_model_is_refused(tiny_model, tmp_path):
         Bench(MaskedLMTask, EXAMPLES, tiny_model("gpt2"), tmp_path).batch()
 
 
+def test_a_model_with_no_such_head_in_transformers_is_refused(tiny_model):
+    backbone = support.backbone(tiny_model("t5"), special_tokens=("<mask>",))
+    backbone.tokenizer.mask_token = "<mask>"
+    with pytest.raises(ConfigError, match="transformers has no AutoModelForMaskedLM for"):
+        MaskedLMTask().build_head(backbone)
+
+
 def test_a_checkpoint_without_the_head_gives_a_warning(tiny_model, tmp_path, caplog):
     backbone = support.backbone(tiny_model())
     backbone.load()[0].save_pretrained(tmp_path)

@@ -63,6 +63,15 @@ def test_a_kernel_is_used_only_if_it_passes_the_probe(causal, window, monkeypatc
     assert not works()
 
 
+def test_a_full_gpu_is_no_verdict_on_the_kernel(monkeypatch):
+    def full(*given, **options):
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(varlen, "varlen_attn", full)
+    with pytest.raises(RuntimeError, match="out of memory"):
+        varlen.works.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False, None)
+
+
 @pytest.mark.parametrize("keyed", [True, False])
 @pytest.mark.parametrize("architecture", ["bert", "roberta", "modernbert"])
 def test_the_passes_read_nothing_back_from_the_device(architecture, keyed, tiny_model, tmp_path):
@@ -77,6 +86,7 @@ def test_the_passes_read_nothing_back_from_the_device(architecture, keyed, tiny_
 def test_16_bits_run_the_varlen_kernel(architecture, device, tiny_model, tmp_path, monkeypatch):
     if device == "cuda" and torch.cuda.get_device_capability()[0] < 8:
         pytest.skip("flash attention needs a GPU of compute capability 8 or more")
+    monkeypatch.setenv("NLPMT_KERNELS", "torch")
     full, batch = build(tiny_model(architecture), tmp_path)
     half, _ = build(tiny_model(architecture), tmp_path, precision="bf16")
     assert half.encoder.packed

@@ -41,6 +41,8 @@ def fault(when):
         time.sleep(600)
     target, _, name = WHAT.partition("-")
     os.kill(os.getppid() if target == "parent" else os.getpid(), getattr(signal, name))
+    if WHAT == "parent-SIGKILL":
+        time.sleep(600)  # or it could finish the phase before it notices
 
 
 @register_task("moody")
