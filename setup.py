@@ -11,7 +11,10 @@ EXTRAS = {
     "search": ["submitit>=1.5", "optuna>=4"],
     "report": ["matplotlib>=3.8", "jinja2>=3.1"],
     "benchmark": ["accelerate>=1.1", "psutil>=5.9"],
-    "test": ["pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100", "selenium>=4.20", "scikit-learn>=1.4"],
+    "test": [
+        *("pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100", "selenium>=4.20"),
+        *("scikit-learn>=1.4", "seqeval>=1.2", "openpyxl>=3.1"),
+    ],
     "kernels": ["triton>=3.6; sys_platform == 'linux'"],  # torch's CUDA builds bring it with them
     "lint": ["ruff>=0.8", "mypy>=1.13", "import-linter>=2.1"],
 }
@@ -37,6 +40,7 @@ setup(
         "pyarrow>=19",
         "pyhocon>=0.3.63,<0.4",
         "pyparsing>=3.1,<4",
+        "python-calamine>=0.3",
         "rich>=13.7",
         "sacremoses>=0.1.1",
         "safetensors>=0.5",

@@ -15,13 +15,18 @@ from rich.table import Table
 from rich.text import Text
 
 from nlpmt import process_state
+from nlpmt.errors import printable
 
 log = logging.getLogger("nlpmt")
 log.addHandler(logging.NullHandler())
 
 PLAIN_PROGRESS_SECONDS = 30.0
-_FORMAT = logging.Formatter("%(asctime)s: %(message)s", "%m/%d %I:%M:%S %p")
 _console = Console(markup=False, highlight=False, emoji=False)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record), keep="\n\t")
 
 
 class _ConsoleHandler(logging.Handler):
@@ -33,7 +38,7 @@ class _ConsoleHandler(logging.Handler):
 
 @contextmanager
 def _attached(handler: logging.Handler) -> Iterator[None]:
-    handler.setFormatter(_FORMAT)
+    handler.setFormatter(_PrintableFormatter("%(asctime)s: %(message)s", "%m/%d %I:%M:%S %p"))
     log.addHandler(handler)
     try:
         with process_state.log_level(log, logging.DEBUG), process_state.attribute(log, "propagate", False):
@@ -76,7 +81,7 @@ def _cell(value: object) -> str:
         return f"{value:.4f}"
     if isinstance(value, int):
         return f"{value:,}"
-    return "" if value is None else str(value)
+    return "" if value is None else printable(value, keep="\n")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 MEMORY_NOTE = "Memory ran out"
 # Only torch's GPU allocator has a class for it. CUDA, its libraries and the CPU allocator raise any RuntimeError.
 _NO_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can(no|')t allocate memory|not enough memory|bad_alloc", re.I)
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _ON_GPU = re.compile(r"CUDA|Cuda|CUBLAS|CUDNN|NCCL|HIP")
 
 
@@ -73,4 +74,9 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     if near := difflib.get_close_matches(word, words, n=1):
         return f"Did you mean {near[0]!r}?"
     more = ", ..." if len(words) > 20 else ""
-    return otherwise or f"Choose from: {', '.join(words[:20])}{more}."
+    return otherwise or f"Choose from: {printable(', '.join(words[:20]))}{more}."
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Control codes, line ends and marks that reverse the text are spelled out, except those in `keep`."""
+    return _UNPRINTABLE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], str(text))

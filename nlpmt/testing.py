@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nlpmt.batch import Ragged
+from nlpmt.batch import Batch, Outputs, Ragged
 from nlpmt.catalogue import create_tasks, task_classes
 from nlpmt.config import EncoderOptions, TrainOptions
 from nlpmt.config.keys import KINDS
@@ -23,7 +23,7 @@ from nlpmt.model import Backbone, Encoder, ForwardSpec, MultiTaskModel, seeded
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
 from nlpmt.process_state import preserved
 from nlpmt.runs.entry import Files, Overrides, load_config
-from nlpmt.runs.results import stats_of
+from nlpmt.runs.predictions import StatsCollector
 from nlpmt.tasks import Task
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.evaluation import Score, evaluate
@@ -83,7 +83,9 @@ def check_task(
         scores = bench.overfit(max_steps, lr, replicas)
         bench.check_batching(scores)
         if task.declaration:
-            stats_of(task, scores, partial(bench.require, False))
+            collector = StatsCollector(task, partial(bench.require, False))
+            collector.add(bench.lines)
+            collector.stats(scores)
         return scores.metrics
 
 
@@ -91,6 +93,7 @@ class _Bench:
     def __init__(self, task: Task, data: Dataset, model: MultiTaskModel) -> None:
         self.task, self.data, self.model = task, data, model
         self.batch = data.batch(np.arange(len(data)))
+        self.lines: list[dict[str, Any]] = []  # the predictions behind the last score
 
     def require(self, holds: bool, problem: str) -> None:
         if not holds:
@@ -105,8 +108,13 @@ class _Bench:
     def score(self, replicas: int = 1, batch_size: int | None = None) -> Score:
         options = self.task.options
         self.task.options = replace(options, batch_size=batch_size or len(self.data))
+        self.lines = []
+
+        def keep(out: Outputs, batch: Batch) -> None:
+            self.lines += self.task.prediction_lines(out, batch)
+
         try:
-            return evaluate(self.model, self.strategy(replicas), self.task, self.data, predictions=True)
+            return evaluate(self.model, self.strategy(replicas), self.task, self.data, each_batch=keep)
         except RunError as error:
             raise AssertionError(str(error)) from error
         finally:
@@ -163,6 +171,7 @@ class _Bench:
         return sign * last.metrics[name] > sign * first.metrics[name] or last.metrics[name] == 1
 
     def check_batching(self, expected: Score) -> None:
+        lines = self.lines
         for replicas, batch_size in ((1, None), (1, 1), (1, 3), (2, 3), (3, None)):
             found = self.score(replicas, batch_size)
             how = f"in batches of {batch_size or len(self.data)} on {replicas} replicas"
@@ -171,7 +180,7 @@ class _Bench:
                 f"the metrics are {found.metrics} {how}, and were {expected.metrics}. They must be computed over "
                 "all examples at once, and get_metrics(reset=True) must forget them.",
             )
-            self.require(_close(found.lines, expected.lines), f"the predictions change {how}.")
+            self.require(_close(self.lines, lines), f"the predictions change {how}.")
 
 
 def _close(first: Any, second: Any) -> bool:

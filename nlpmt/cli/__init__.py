@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nlpmt import interrupts
 from nlpmt.cli import benchmarks, experiment, report, trained
-from nlpmt.errors import Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message, suggest
+from nlpmt.errors import Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message, printable, suggest
 
 COMMANDS = {
     "download": benchmarks.download_command,
@@ -55,5 +55,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _failed(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    print(printable(message, keep="\n\t"), file=sys.stderr)
     return status

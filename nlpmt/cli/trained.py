@@ -14,7 +14,7 @@ from nlpmt.cli.options import add_overrides, command_parser
 from nlpmt.console import log
 from nlpmt.errors import DataError
 
-_FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "conllu", "txt")
+_FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "conllu", "txt", "xlsx")
 
 
 def run_parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -56,7 +56,7 @@ def predict_command(arguments: Sequence[str]) -> None:
     from nlpmt.inference import scoring
     from nlpmt.inference.stored import StoredRun
     from nlpmt.inference.streams import STANDARD, examples_in, output_file
-    from nlpmt.runs.results import json_line
+    from nlpmt.runs.predictions import json_line
 
     with ExitStack() as stack:
         output = stack.enter_context(results_only())

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from nlpmt.config import keys
 from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Text, is_none, is_null, show
 from nlpmt.config.schema import DeclarationKeys
 from nlpmt.config.values import convert_exactly
-from nlpmt.errors import suggest
+from nlpmt.errors import UserError, suggest
 
 
 def declared_blocks(root: Block) -> dict[str, Block]:
@@ -55,13 +56,27 @@ def _declaration(name: str, block: Block, referenced: frozenset[KeyPath]) -> Dec
         elif field not in per_task and ("tasks", name, field) not in referenced:
             nearest = "Did you mean 'val'?" if field == "dev" else suggest(field, {*own, *keys.PER_TASK})
             raise node.origin.error(f"unknown key {field!r} in the declaration of {name}. {nearest}")
-    return keys.KINDS[kind].declared_with(**values)
+    return _with_whole_label(keys.KINDS[kind].declared_with(**values), block.entries.get("label"))
+
+
+def _with_whole_label(declaration: Any, label: Node | None) -> DeclarationKeys:
+    """`"a, b"` lists two columns. Where the kind cannot take several, it is the name of one."""
+    if not (isinstance(label, Text) and isinstance(declaration.label, tuple)):
+        return declaration
+    try:
+        declaration.check("")
+    except UserError:
+        return replace(declaration, label=label.text)
+    return declaration
 
 
 def _kind(name: str, block: Block) -> str:
     node: Node | None = block.entries.get("kind")
     kinds = ", ".join(sorted(keys.KINDS))
     if node is None or is_none(node):
+        for part, inner in block.entries.items():
+            if isinstance(inner, Block) and "kind" in inner.entries:
+                raise block.origin.error(f'A task name with a dot needs quotes: write "{name}.{part}" {{ ... }}.')
         raise block.origin.error(f"tasks.{name} needs a kind, one of: {kinds}.")
     if isinstance(node, Text) and node.text in keys.KINDS:
         return node.text

@@ -44,7 +44,14 @@ TRAINING = keys_of(schema.TrainOptions)
 HEAD = keys_of(schema.HeadOptions)
 PER_TASK = keys_of(schema.InputOptions) | HEAD | keys_of(TaskOptions) | TRAINING
 DECLARATION = keys_of(schema.DeclarationKeys)
-_OPTIONAL = ("text_b", "label", "labels", "decimal")
+# The keys that a kind takes only if its `shared_keys` list the second name.
+_OPTIONAL = {key: key for key in ("text_b", "label", "labels", "positive_label", "decimal")} | {
+    "missing_labels": "label"
+}
+# Released plugins may have given a key of their own one of these names. It then hides ours.
+HIDEABLE = frozenset(
+    {"sheet", "missing_labels", "positive_label", "folds", "fold", "write_top_k", "max_example_tokens"}
+)
 
 KINDS: Registry[Any] = Registry("kind")
 """The task kinds, which `register_kind` adds. The config reads nothing of one but its `declared_with`."""
@@ -52,13 +59,25 @@ KINDS: Registry[Any] = Registry("kind")
 
 def own_keys(declaration: type) -> dict[str, Key]:
     """The keys that a kind's declaration class adds to those of all kinds."""
-    return {name: key for name, key in keys_of(declaration).items() if name not in DECLARATION}
+    found = keys_of(declaration).items()
+    return {name: key for name, key in found if name not in DECLARATION or _hides(declaration, name)}
+
+
+def _hides(declaration: Any, name: str) -> bool:
+    return name in HIDEABLE and declaration.__dataclass_fields__[name].metadata["about"] is not DECLARATION[name].about
+
+
+def shared_value(declaration: schema.DeclarationKeys | None, name: str) -> Any:
+    """The value of a key in `HIDEABLE`; its default where it is hidden, or there is no declaration."""
+    hidden = declaration is None or _hides(declaration, name)
+    return DECLARATION[name].default if hidden else getattr(declaration, name)
 
 
 def kind_keys(kind: str) -> dict[str, Key]:
     """All that a declaration of this kind may set."""
     cls = KINDS[kind].declared_with
-    return {name: key for name, key in keys_of(cls).items() if name not in _OPTIONAL or name in cls.shared_keys}
+    unused = {name for name, needed in _OPTIONAL.items() if needed not in cls.shared_keys and not _hides(cls, name)}
+    return {name: key for name, key in keys_of(cls).items() if name not in unused}
 
 
 def kinds_with(key: str) -> list[str]:

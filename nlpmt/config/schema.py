@@ -26,6 +26,7 @@ class KeyInfo:
     defines_run: bool = True
     defines_head: bool = False  # a head that is loaded under another value would run, and be wrong
     derived: str | None = None  # the default in words, where it depends on other keys
+    may_be_empty: bool = False  # "" is a value
 
 
 def run_key(default: Any, help: str, **facts: Any) -> Any:
@@ -113,6 +114,9 @@ class InputOptions:
         None, "jiant's limit: each text keeps this many tokens, less 2.", low=3, off=(-1,)
     )
     skip_bad_rows: bool = run_key(False, "Skips malformed training rows, and logs them, instead of stopping.")
+    max_example_tokens: int | None = resumable_key(
+        32768, "Refuses a longer training example, of the kinds that read a long text whole.", low=2, off=(-1,)
+    )
 
 
 @dataclass(frozen=True)
@@ -185,7 +189,10 @@ class DeclarationKeys:
     """The keys of a task without code that no kind has to itself. A kind's own are fields of a subclass."""
 
     shared_keys: ClassVar[Sequence[str]] = ("text_b", "label")
-    """Which of `text_b`, `label`, `labels` and `decimal` the kind takes. With `decimal`, the label is a number."""
+    """Which of `text_b`, `label`, `labels`, `positive_label` and `decimal` the kind takes.
+
+    With `decimal`, the label is a number. With `label`, the kind also takes `missing_labels`.
+    """
 
     kind: str = run_key("", "What is predicted: a built-in kind, or a plugin's.", derived="required")
     train: str | None = resumable_key(None, "The training file, relative to `data_dir`.")
@@ -204,6 +211,15 @@ class DeclarationKeys:
     quoting: bool | None = run_key(None, "Whether a table uses CSV quoting; none detects it.")
     encoding: str | None = run_key(None, "The files' text encoding; none detects it.")
     decimal: Literal[".", ","] | None = run_key(None, "The decimal mark; none detects it.")
+    sheet: str | None = run_key(None, "A workbook's sheet; none is the one that has the task's columns.")
+    missing_labels: tuple[str, ...] | None = run_key(
+        None, "Values that mean no label. Their rows are neither trained on nor scored.", may_be_empty=True
+    )
+    positive_label: str | None = run_key(
+        None, "The class that `f1`, `precision` and `recall` score; none is the second of two."
+    )
+    folds: int | None = run_key(None, "In place of `val`: cuts the training file into this many folds.", low=2)
+    fold: int = run_key(0, "The fold that is held out for validation, counted from 0.", low=0)
 
 
 @dataclass(frozen=True)
@@ -218,6 +234,9 @@ class TaskOptions:
     target_train_data_fraction: float = run_key(1.0, "The fraction used in target training.", above=0, high=1)
     val_metric: str | None = run_key(None, "The metric that picks the best checkpoint; none is the task's own.")
     use_classifier: str | None = run_key(None, "Another task, whose head this one borrows.")
+    write_top_k: int | None = resumable_key(
+        None, "Keeps the `probabilities` of only this many classes, the likeliest.", low=1, off=(0, -1)
+    )
 
 
 @dataclass(frozen=True)
@@ -268,6 +287,8 @@ class Config:
     task_defaults: TaskOptions = TaskOptions()  # the global keys alone: what a task without a block gets
     # What each task's block sets. Its effect is compared through task_options.
     task_blocks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
+    # No task trains on a row that another holds out. Off only in a stored run that began without this rule.
+    shared_holdouts: bool = field(default=True, compare=False)
 
     @property
     def evaluated_tasks(self) -> tuple[str, ...]:

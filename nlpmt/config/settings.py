@@ -104,6 +104,8 @@ def _unknown(name: str, node: Node, names: TaskNames) -> str:
         if "kind" in node.entries:
             return f"unknown task {name!r}. To declare it, put its block inside tasks {{ }}."
         return f"unknown task or block {name!r}. {suggest(name, {*tasks, 'tasks'})}"
+    if keys.kinds_with(name):
+        return f"unknown key {name!r} at the top level. It belongs in a declaration: write tasks.<task>.{name}."
     for task in sorted(tasks, key=len, reverse=True):
         rest = name.removeprefix(f"{task}_")
         if rest != name and (rest in keys.GLOBAL or rest in keys.IGNORED_PER_TASK):

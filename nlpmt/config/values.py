@@ -113,7 +113,7 @@ def _scalar(node: Text, members: tuple[Any, ...], about: KeyInfo) -> tuple[bool,
         # A float would round a 64-bit seed.
         exact = Decimal(node.text.strip()) if 1 <= abs(number) < 2**63 else Decimal(number)
         return abs(number) < 2**63 and exact == int(exact), int(exact)
-    return str in members and bool(node.text), node.text
+    return str in members and (bool(node.text) or about.may_be_empty), node.text
 
 
 def _in_range(number: float, about: KeyInfo) -> bool:

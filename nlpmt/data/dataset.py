@@ -3,7 +3,7 @@
 import hashlib
 import json
 import mmap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from nlpmt.hashing import to_unit
 
 CHUNK = 1024
 _MAX_RESIDENT_BYTES = 64 << 20
-_NOT_TENSORS = ("examples", "info", "draw")
+_NOT_TENSORS = ("examples", "info", "draw", "input_hash")
 _RESERVED = ("input_ids", "token_type_ids", "sequence_lengths", "position", "idx", *_NOT_TENSORS)
 
 
@@ -35,9 +35,17 @@ class Summary:
     digest: str = ""  # of the examples, whatever file they came from
     encoding_digest: str = ""  # of the tensors that they became
     skipped: list[str] = field(default_factory=list)
+    unlabelled: int = 0  # rows without a label: left out of training and validation, and only predicted in a test
+    withheld: int = 0  # training examples that are left out, since another task holds their rows out
+    label_counts: dict[str, int] = field(default_factory=dict)
+    label_places: dict[str, str] = field(default_factory=dict)  # where each label first occurs
 
 
-def write_dataset(path: Path, chunks: Iterable[tuple[Sequence[Example], Sequence[Features]]]) -> Summary:
+def write_dataset(
+    path: Path,
+    chunks: Iterable[tuple[Sequence[Example], Sequence[Features]]],
+    input_hash: Callable[[Example], int] = lambda example: 0,
+) -> Summary:
     """Write chunks of `CHUNK` examples, of which only the last may be shorter."""
     summary, content, encoding = Summary(), hashlib.sha256(), hashlib.sha256()
     writer = schema = None
@@ -45,6 +53,7 @@ def write_dataset(path: Path, chunks: Iterable[tuple[Sequence[Example], Sequence
         for examples, features in chunks:
             texts = [example.to_json() for example in examples]
             columns = _columns(examples, texts, features, schema)
+            columns["input_hash"] = pa.array(list(map(input_hash, examples)), pa.uint64())
             rows = pa.record_batch(columns)
             schema = rows.schema
             writer = writer or pa.ipc.new_file(sink, schema)
@@ -131,6 +140,10 @@ class Dataset:
             **{name: _tensor(rows[name]) for name in rows.schema.names if name not in _NOT_TENSORS},
         }
 
+    def column(self, name: str) -> np.ndarray:
+        """A tensor that is one number for each example, or `input_hash`."""
+        return np.concatenate([chunk[name].to_numpy() for chunk in self._chunks])
+
     def fraction(self, share: float) -> np.ndarray:
         """Positions of about that share of the examples: the same for every seed, and nested in any larger share."""
         return np.arange(len(self)) if share >= 1 else np.flatnonzero(to_unit(self._hashes()) <= share)
@@ -147,7 +160,7 @@ class Dataset:
 
     def _hashes(self) -> np.ndarray:
         """A hash of each example, or of its group."""
-        return np.concatenate([chunk["draw"].to_numpy() for chunk in self._chunks])
+        return self.column("draw")
 
 
 def _tensor(column: pa.Array) -> torch.Tensor | Ragged:

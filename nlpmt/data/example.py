@@ -30,6 +30,7 @@ class Example:
     """Anything else that metrics or prediction files need."""
     where: str = field(default="", compare=False)
     """File and line, for messages."""
+    _word_lines: Sequence[int] = field(default=(), init=False, compare=False, repr=False)
 
     def fail(self, problem: str) -> NoReturn:
         """Refuse the example as malformed, with its file and line before `problem`."""
@@ -47,6 +48,12 @@ class Example:
     def from_json(cls, text: str) -> "Example":
         """The inverse of `to_json`."""
         return cls(*json.loads(text))
+
+
+def word_place(example: Example, number: int) -> str:
+    """The file and line of a word, where its file has one on each line; otherwise those of the example."""
+    lines = example._word_lines
+    return f"{example.where.rpartition(':')[0]}:{lines[number]}" if number < len(lines) else example.where
 
 
 def to_builtin(value: Any) -> Any:

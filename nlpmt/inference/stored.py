@@ -144,7 +144,7 @@ _FOR_INFERENCE = (
 # The settings that define a run, but that its weights do not depend on for prediction.
 _MAY_CHANGE = frozenset(
     {"max_length", "max_seq_len", "skip_bad_rows", "val_metric", "metrics", "shards"}
-    | {"header", "separator", "quoting", "encoding", "decimal"}
+    | {"header", "separator", "quoting", "encoding", "decimal", "sheet", "missing_labels", "positive_label"}
     | {"pretrain_examples_per_update", "target_train_examples_per_update"}
 )
 

@@ -55,7 +55,7 @@ class TrainedRun:
             yield from scoring.predict(self._run, chosen, examples, warnings.warn)
 
     def evaluate(self, task: str | None, inputs: Any) -> dict[str, Any]:
-        """Score labelled inputs, given as for `predict`. Returns `task`, `n`, `truncated` and `metrics`."""
+        """Score the labelled ones among inputs as for `predict`. Returns what the command `evaluate` prints."""
         chosen = self._run.task(task)
         with _examples(chosen, inputs) as examples:
             return scoring.score(self._run, chosen, examples, warnings.warn, "the inputs")

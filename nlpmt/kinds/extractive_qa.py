@@ -1,7 +1,7 @@
 """The `extractive_qa` kind: an answer cut from a passage."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,9 @@ from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.config.schema import run_key
 from nlpmt.console import log
 from nlpmt.data import Column, Example, Features, Record, Tokenizer, Tokens
-from nlpmt.errors import ConfigError
+from nlpmt.data.readers import literals
+from nlpmt.data.readers.views import Nested
+from nlpmt.errors import BadRow, ConfigError
 from nlpmt.kinds.shared import passages, sections
 from nlpmt.kinds.shared.passages import Span, Window
 from nlpmt.metrics import Metric
@@ -21,8 +23,11 @@ from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
 from nlpmt.tasks import Declaration, Task, as_tuple, gold, is_list, list_or_text, register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, probe_pairs, require_head
+from nlpmt.tasks.labels import label_key
+from nlpmt.tasks.overview import Overview, Splits
 from nlpmt.tasks.texts import answers_of, check_texts
 
+_UNANSWERED = "no answer"
 _NO_ANSWER = (0, 0)  # a window's first token, which is never one of the passage
 
 
@@ -55,8 +60,17 @@ class AnswerDeclaration(Declaration):
         if len(as_tuple(self.spans)) > 1:
             raise ConfigError(f"tasks.{task}.spans must be the one column that says where the answers start.")
 
+    def _regrouped(self, records: Iterator[Record]) -> Iterator[Record]:
+        """A passage with its questions under `qas` gives a record for each of them."""
+        for record in records:
+            try:
+                nested = record.has("qas") and not record.has(self.column(record, "text_b"))
+                yield from [Nested(question, record) for question in record.children("qas")] if nested else [record]
+            except BadRow:
+                yield record
+
     def complete(self, example: Example, record: Record) -> None:
-        if record.has("is_impossible") and record.value("is_impossible") is True:
+        if record.has("is_impossible") and label_key(record.value("is_impossible")) == "true":
             example.label = []
         elif record.has(column := self.column(record, "label")):
             example.label, starts = _answers(record, column)
@@ -69,9 +83,11 @@ class AnswerDeclaration(Declaration):
 
 def _answers(record: Record, column: Column) -> tuple[list[Any], list[int]]:
     """The answers' texts, and their starts where these are given."""
-    value = record.value(column)
-    if not isinstance(value, dict):
+    value = literals.decoded(record.value(column))
+    if not (isinstance(value, dict) and ("text" in value or isinstance(record.value(column), dict))):
         value = list_or_text(record, column)
+        if isinstance(cell := record.value(column), str) and value and not isinstance(value[0], str | dict):
+            value = cell  # an answer such as "[1]"
         if isinstance(value, str) or not any(isinstance(item, dict) for item in value):
             return [value] if isinstance(value, str) else value, []
     texts: list[Any] = []
@@ -91,6 +107,16 @@ def _starts(record: Record, column: Column) -> list[int]:
     return starts
 
 
+class AnswerOverview(Overview):
+    def counted(self, example: Example) -> Iterable[tuple[str, str]]:
+        return [("answered" if example.label else _UNANSWERED, example.where)]
+
+    def facts(self, splits: Splits) -> Iterable[str]:
+        if (val := splits.get("val")) and val.summary.labelled:
+            share = val.summary.label_counts.get(_UNANSWERED, 0) / len(val)
+            yield f"A constant prediction of no answer would score on val: f1 {share:.4f}, em {share:.4f}."
+
+
 @register_kind("extractive_qa")
 class ExtractiveQATask(Task):
     """An example's `text` is the passage, `text_b` the question, and its label a list of answer strings.
@@ -105,6 +131,8 @@ class ExtractiveQATask(Task):
     declared_with = AnswerDeclaration
     report_section = sections.Answers()
     exportable = True
+    _overview = AnswerOverview
+    _reads_whole_texts = True
     metrics: Sequence[str] = ("f1", "em", "avg")
     may_abstain: bool | None = None
     """Whether the empty answer may be given; by default, if some training question has no answer."""
@@ -122,9 +150,9 @@ class ExtractiveQATask(Task):
         answers = answers_of(example)
         hints = [span[0] for span in example.spans] if len(example.spans) == len(answers) else [-1] * len(answers)
         given = [(answer.strip(), hint) for answer, hint in zip(answers, hints, strict=True) if answer.strip()]
-        found = [(passages.nearest_occurrence(example.text, answer, hint), answer) for answer, hint in given]
+        found = (passages.find_answer(example.text, answer, hint) for answer, hint in given)
         example.label = [answer for answer, _ in given]
-        example.spans = [[start, start + len(answer)] for start, answer in found if start is not None]
+        example.spans = [list(span) for span in found if span]
         if given and not example.spans and split == "train":  # elsewhere the string can still be scored
             example.fail(f"the answer {example.label[0]!r} is not in the passage")
 

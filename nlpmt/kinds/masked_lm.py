@@ -84,6 +84,7 @@ class MaskedLMTask(Task):
 
     declared_with = TextDeclaration
     exportable = True
+    _reads_whole_texts = True
     metrics: Sequence[str] = ("perplexity",)
     mask_rate = 0.15
     """The share of the tokens that the head has to guess."""

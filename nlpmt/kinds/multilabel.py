@@ -3,29 +3,41 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import count
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
+from nlpmt.config.dump import format_value
+from nlpmt.config.schema import run_key
 from nlpmt.data import Column, Example, Features, Record, Tokenizer
-from nlpmt.errors import BadRow, ConfigError
+from nlpmt.data.dataset import Dataset
+from nlpmt.data.readers import literals
+from nlpmt.data.readers.dialect import SEPARATOR_NAMES
+from nlpmt.errors import ConfigError
 from nlpmt.kinds.shared import sections
+from nlpmt.kinds.shared.flags import flag_in, flagged
 from nlpmt.kinds.shared.labelled import LabelledDeclaration, LabelledTask
+from nlpmt.kinds.shared.overviews import NamedLabels, one_hot
 from nlpmt.kinds.shared.sequence_export import sequence_form
-from nlpmt.metrics import Metric
-from nlpmt.metrics.sets import set_metrics
+from nlpmt.metrics import Metric, Tally
+from nlpmt.metrics.classes import PerClass, per_class
+from nlpmt.metrics.sets import set_metrics, sides
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
 from nlpmt.tasks.hf_export import ExportForm
-from nlpmt.tasks.labels import distinct_labels, spelling
+from nlpmt.tasks.labels import distinct_labels, label_ids
+from nlpmt.tasks.missing import markers_of
+from nlpmt.tasks.overview import Constant, Splits
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 _DELIMITER = re.compile(r"[,;|]")
-_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_SPACED_FLAGS = re.compile(r"\s*[01](?:\s+[01])+\s*")
 
 
 class MultilabelHead(ScorerHead):
@@ -47,10 +59,14 @@ class MultilabelHead(ScorerHead):
         return HeadOutput(total / logits.shape[1], len(logits), {"logits": logits})
 
 
+@dataclass(frozen=True)
 class MultilabelDeclaration(LabelledDeclaration):
-    """The label is a list, a cell of delimited names, or a column of flags for each label."""
+    """The label is a list, a cell of delimited names, a row or an object of flags, or a column for each flag."""
 
-    usual_columns = {**Declaration.usual_columns, "label": ("labels", "label")}
+    label_separator: str | None = run_key(None, "What stands between the labels in a cell; none is `,`, `;` or `|`.")
+
+    shared_keys = ("text_b", "label", "labels")
+    usual_columns = {**Declaration.usual_columns, "label": ("labels", "label", "cats")}
 
     @property
     def _flags(self) -> tuple[Column, ...]:
@@ -71,23 +87,54 @@ class MultilabelDeclaration(LabelledDeclaration):
         if self._flags:
             if any(gold(record, column) is not None for column in self._flags):
                 columns = zip(self._names, self._flags, strict=True)
-                example.label = [name for name, column in columns if _flag(record, column)]
+                example.label = [name for name, column in columns if flag_in(record, column)]
         elif record.has(column := self.column(record, "label")):
-            names = record.items(column) if is_list(record.value(column)) else self._split(record.text(column))
-            example.label = [name for name in names if name is not None and str(name).strip()]
+            value = literals.decoded(record.value(column))
+            if not isinstance(value, dict):
+                value = record.items(column) if is_list(value) else self._split(record.text(column))
+            if (names := flagged(record, value, self._names)) is None:
+                names = [name for name in value if name is not None and str(name).strip()]
+            example.label = names
 
     def _split(self, cell: str) -> list[str]:
-        return [cell] if cell.strip() in self._names else _DELIMITER.split(cell)
+        if cell.strip() in self._names:
+            return [cell]
+        if separator := self.label_separator:
+            return cell.split(SEPARATOR_NAMES.get(separator.lower(), separator))
+        return cell.split() if _SPACED_FLAGS.fullmatch(cell) else _DELIMITER.split(cell)
 
 
-def _flag(record: Record, column: Column) -> bool:
-    value = spelling(record.value(column))
-    if value.casefold() in _FLAGS:
-        return _FLAGS[value.casefold()]
-    with suppress(BadRow):
-        if (number := record.number(column)) in (0, 1):
-            return bool(number)
-    record.fail(f"column {column!r} holds {value!r}, but should be 1 or 0.")
+class LabelSetOverview(NamedLabels):
+    def positive(self) -> None:
+        return None
+
+    def facts(self, splits: Splits) -> Iterable[str]:
+        if data := splits.get("train"):
+            yield f"A training example has {sum(data.summary.label_counts.values()) / len(data):.2f} labels on average."
+
+    def warnings(self, splits: Splits) -> Iterable[str]:
+        yield from super().warnings(splits)
+        if self.task._first_omission:
+            yield (
+                f"{self.task._first_omission} has no list of labels, and such rows are read as having none. If they "
+                'are unlabelled, set missing_labels = [""].'
+            )
+        if (data := splits.get("train")) and set(data.summary.label_counts.values()) == {len(data)}:
+            yield "every training example has every label. If the cells hold flags, set labels to their names."
+
+    def _to_split(self, mark: str) -> str:
+        return f"If it is several, set label_separator = {format_value(mark)}."
+
+    def constants(self, train: Dataset) -> Iterable[Constant]:
+        counts = Counter(train.summary.label_counts)
+        names = [name for name in counts if 2 * counts[name] > len(train)] or [counts.most_common(1)[0][0]]
+        yield repr(names), label_ids(self.task.labels, names)
+
+    def constant_outputs(self, prediction: list[int], batch: Batch) -> Outputs:
+        return {"logits": one_hot(prediction, len(self.task.labels), len(batch["idx"]))}
+
+    def per_class(self, tally: Tally, scored: Dataset) -> PerClass:
+        return per_class(dict(enumerate(self.task.labels)), *map(chain.from_iterable, sides(tally)), only_present=False)
 
 
 @register_kind("multilabel")
@@ -104,6 +151,23 @@ class MultilabelTask(LabelledTask):
     example_count = 0
     """The number of training examples; counted along with the labels."""
 
+    reads_file_sets = True
+    _overview = LabelSetOverview
+    _first_omission: str | None = None  # the first training row without the label's key
+
+    def examples(self, split: str) -> Iterable[Example]:
+        for example in super().examples(split):
+            if example.label is None and self._fills_in(split):
+                example.label = []
+            yield example
+
+    def _fills_in(self, split: str) -> bool:
+        """Whether a row without the label's key has no labels. Elsewhere than in training, only if it did there."""
+        declaration = self.declaration
+        if not declaration or markers_of(declaration) or len(as_tuple(declaration.label)) > 1:
+            return False
+        return not self.options.inputs.skip_bad_rows if split == "train" else self._first_omission is not None
+
     def labels_of(self, example: Example) -> Iterable[object]:
         return example.label
 
@@ -117,12 +181,25 @@ class MultilabelTask(LabelledTask):
         names = self.label_names(example)
         if len(names) > 2 and set(names) <= {"0", "1"}:
             example.fail(f"the label {given!r} is a row of flags; list the names of the labels that apply")
-        example.label = sorted(set(names), key=self.labels.index) if self.labels else distinct_labels(Counter(names))
+        if self.labels:
+            example.label = [self.labels[position] for position in sorted(set(self.label_ids(example)))]
+        else:
+            example.label = distinct_labels(Counter(names))
+
+    @cached_property
+    def _numbered(self) -> bool:
+        """With two labels, `[0, 1]` could be positions or flags."""
+        return len(self.labels) > 2 and super()._numbered
+
+    def wants_survey(self) -> bool:
+        return super().wants_survey() or bool(self.declaration and self.declaration.train)
 
     def survey(self, examples: Iterable[Example]) -> dict[str, Any]:
         read = count()  # advanced once for each example, as the survey streams through them
         found = super().survey(example for example, _ in zip(examples, read, strict=False))
-        return found | {"example_count": next(read)}
+        omissions = (example.where for example in super().examples("train") if example.label is None)
+        first = next(omissions, None) if self._fills_in("train") else None
+        return found | {"example_count": next(read)} | ({"_first_omission": Path(first).name} if first else {})
 
     def class_weights(self) -> list[float] | None:
         """The weight of each label's positive examples. `balanced` gives them as much in all as the negative ones."""
@@ -133,8 +210,10 @@ class MultilabelTask(LabelledTask):
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
         def flags(example: Example) -> list[int]:
-            present = set(self.label_ids(example))
-            return [int(position in present) for position in range(len(self.labels))]
+            row = [0] * len(self.labels)
+            for position in self.label_ids(example):
+                row[position] = 1
+            return row
 
         return with_labels(encode_texts(examples, tokenizer), examples, flags)
 
@@ -146,8 +225,8 @@ class MultilabelTask(LabelledTask):
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {
-            "gold": [set(_positive(row)) for row in batch["labels"].tolist()],
-            "predicted": [set(_positive(row)) for row in out["logits"].tolist()],
+            "gold": [set(_positive(row)) for row in batch["labels"]],
+            "predicted": [set(_positive(row)) for row in out["logits"]],
         }
 
     def available_metrics(self) -> Mapping[str, Metric]:
@@ -156,9 +235,9 @@ class MultilabelTask(LabelledTask):
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         return [
             {"prediction": [self.labels[i] for i in _positive(row)], "probabilities": self.named(shares)}
-            for row, shares in zip(out["logits"].tolist(), out["logits"].sigmoid().tolist(), strict=True)
+            for row, shares in zip(out["logits"], out["logits"].sigmoid().tolist(), strict=True)
         ]
 
 
-def _positive(values: Sequence[float]) -> list[int]:
-    return [position for position, value in enumerate(values) if value > 0]
+def _positive(values: Tensor) -> list[int]:
+    return (values > 0).nonzero()[:, 0].tolist()

@@ -1,23 +1,28 @@
 """The `multiple_choice` kind: one of several options, each of which is read after the same context."""
 
 import string
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from nlpmt.batch import Batch, HeadOutput, Outputs
+from nlpmt.batch import Batch, HeadOutput, Outputs, positions_within
 from nlpmt.config.schema import run_key
 from nlpmt.data import Column, Example, Features, Record, Tokenizer
+from nlpmt.data.dataset import Dataset
+from nlpmt.data.long_texts import leading_ids
 from nlpmt.kinds.shared import sections
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import ACCURACY
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, Task, as_tuple, gold, label_ids, register_kind, spelling
 from nlpmt.tasks.hf_export import ExportForm, pooling_config, probe_pairs, require_head
+from nlpmt.tasks.overview import Constant, Overview, Splits
 from nlpmt.tasks.texts import check_texts, with_labels
 
 
@@ -110,6 +115,29 @@ class ChoiceDeclaration(Declaration):
         )
 
 
+class ChoiceOverview(Overview):
+    def counted(self, example: Example) -> Iterable[tuple[str, str]]:
+        return [(str(example.label), example.where)]
+
+    def shown_label(self, example: Example) -> str:
+        return "" if example.label is None else f"{example.label}, which is {example.choices[example.label]!r}"
+
+    def warnings(self, splits: Splits) -> Iterable[str]:
+        counts = splits["train"].summary.label_counts if "train" in splits and self.task.declaration else {}
+        if "0" not in counts and sum(counts.values()) >= 20:
+            yield "the first choice is never the right one. If the file counts from 1, set labels = [1, 2, 3]."
+
+    def constants(self, train: Dataset) -> Iterable[Constant]:
+        position = int(Counter(train.summary.label_counts).most_common(1)[0][0])
+        yield f"choice {position}", position
+
+    def constant_outputs(self, prediction: int, batch: Batch) -> Outputs:
+        choices = batch["sequence_lengths"]
+        return {
+            "logits": choices.like(torch.from_numpy(positions_within(choices.lengths.numpy()) == prediction).float())
+        }
+
+
 @register_kind("multiple_choice")
 class MultipleChoiceTask(Task):
     """Examples have a context in `text`, any number of `choices`, and as label the right one's position, from 0.
@@ -121,6 +149,7 @@ class MultipleChoiceTask(Task):
     declared_with = ChoiceDeclaration
     report_section = sections.Choices()
     exportable = True
+    _overview = ChoiceOverview
     _PROMISES = {**Task._PROMISES, "exportable": ["encode", "predict", "options_of"]}
     metrics: Sequence[str] = ("accuracy",)
 
@@ -190,9 +219,11 @@ class MultipleChoiceTask(Task):
 
 def encode_options(examples: Sequence[Options], tokenizer: Tokenizer) -> list[Features]:
     """One sequence for each option. The context and the lead are cut once, to suit an example's longest option."""
-    texts = list(dict.fromkeys(text for context, lead, seconds in examples for text in (context, lead, *seconds)))
+    texts = list(dict.fromkeys(text for _, lead, seconds in examples for text in (lead, *seconds)))
     ids = dict(zip(texts, tokenizer.ids(texts), strict=True))
-    return [_sequences(ids[e.context], ids[e.lead], [ids[text] for text in e.seconds], tokenizer) for e in examples]
+    texts = list(dict.fromkeys(example.context for example in examples))
+    heads = dict(zip(texts, leading_ids(tokenizer, texts, tokenizer.max_length), strict=True))
+    return [_sequences(heads[e.context], ids[e.lead], [ids[text] for text in e.seconds], tokenizer) for e in examples]
 
 
 def _sequences(context: list[int], lead: list[int], seconds: Sequence[list[int]], tokenizer: Tokenizer) -> Features:

@@ -4,10 +4,13 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.data import Example, Features, Tokenizer
+from nlpmt.data.dataset import Dataset
 from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
@@ -15,8 +18,11 @@ from nlpmt.metrics.numbers import REGRESSION_METRICS
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm
+from nlpmt.tasks.missing import markers_of, remedy_for
+from nlpmt.tasks.overview import Constant, Overview, Splits
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
+_NOT_MEASURED = (-1, -9, -99, -100, -999, -9999)
 _REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little
 
 
@@ -40,6 +46,33 @@ class RegressionDeclaration(Declaration):
     usual_columns = {**Declaration.usual_columns, "label": ("label", "score")}
 
 
+class NumberOverview(Overview):
+    has_classes = False
+
+    def counted(self, example: Example) -> Iterable[tuple[str, str]]:
+        return [(f"{example.label:g}", example.where)] if example.label in _NOT_MEASURED else ()
+
+    def facts(self, splits: Splits) -> Iterable[str]:
+        for split, data in splits.items():
+            if data.summary.labelled:
+                values = data.column("labels")
+                yield f"The {split} labels: from {values.min():g} to {values.max():g}, mean {values.mean():.4g}."
+
+    def warnings(self, splits: Splits) -> Iterable[str]:
+        for data in splits.values() if self.task.declaration and not markers_of(self.task.declaration) else ():
+            values = np.unique(data.column("labels")) if data.summary.labelled else np.zeros(0)
+            if len(values) > 3 and values[0] in _NOT_MEASURED and values[1] >= 0:
+                marker = f"{values[0]:g}"
+                yield f"{data.summary.label_places[marker]}: {marker} is the only negative label. {remedy_for(marker)}"
+
+    def constants(self, train: Dataset) -> Iterable[Constant]:
+        mean = float(train.column("labels").mean())
+        yield f"the mean, {mean:.4g}", mean
+
+    def constant_outputs(self, prediction: float, batch: Batch) -> Outputs:
+        return {"logits": torch.full((len(batch["idx"]), 1), prediction)}
+
+
 @register_kind("regression")
 class RegressionTask(Task):
     """Examples have `text`, perhaps `text_b`, and a number. The loss is the squared error.
@@ -51,6 +84,7 @@ class RegressionTask(Task):
     declared_with = RegressionDeclaration
     report_section = sections.Numbers()
     exportable = True
+    _overview = NumberOverview
     metrics: Sequence[str] = ("corr", "pearsonr", "spearmanr")
 
     def check(self, example: Example, split: str) -> None:

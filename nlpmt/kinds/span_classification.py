@@ -14,8 +14,10 @@ from nlpmt.batch import Batch, HeadOutput, Ragged
 from nlpmt.config import HeadOptions
 from nlpmt.config.schema import run_key
 from nlpmt.data import Column, Example, Features, Record, Tokenizer, Tokens
+from nlpmt.data.long_texts import is_long, tokens_around
 from nlpmt.errors import ConfigError
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
+from nlpmt.kinds.shared.overviews import SingleLabel
 from nlpmt.model import Backbone, Dropout, Encoded, Head, jiant_layers
 from nlpmt.tasks import Declaration, as_tuple, is_list, register_kind
 from nlpmt.tasks.texts import check_texts, texts_of, with_labels
@@ -111,6 +113,15 @@ class SpanDeclaration(LabelledDeclaration):
         example.spans = spans
 
 
+class SpanOverview(SingleLabel):
+    def inputs(self, example: Example) -> Iterable[object]:
+        return *super().inputs(example), example.spans
+
+    def shown_label(self, example: Example) -> str:
+        marked = (repr(texts_of(example)[_side(span)][span[0] : span[1]]) for span in example.spans)
+        return f"{super().shown_label(example)}, for the spans {', '.join(marked)}"
+
+
 @register_kind("span_classification")
 class SpanClassificationTask(SingleLabelTask):
     """Examples have `text`, perhaps `text_b`, `spans` and one label name.
@@ -120,6 +131,7 @@ class SpanClassificationTask(SingleLabelTask):
     """
 
     declared_with = SpanDeclaration
+    _overview = SpanOverview
     span_count = 0
     """How many spans every example has; otherwise found in the training data."""
     reads_whole_input = False
@@ -153,9 +165,19 @@ class SpanClassificationTask(SingleLabelTask):
         return super().survey(counted()) | {"span_count": max(counts, key=counts.__getitem__, default=0)}
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
-        tokens = iter(tokenizer.tokens([text for example in examples for text in texts_of(example)]))
+        texts = (text for example in examples for text in texts_of(example))
+        whole = iter(tokenizer.tokens([text for text in texts if not is_long(text, tokenizer.max_length)]))
+
+        def tokens(example: Example) -> Iterator[Tokens]:
+            for side, text in enumerate(texts_of(example)):
+                if is_long(text, tokenizer.max_length):
+                    ends = [end for span in example.spans if _side(span) == side for end in span[:2]] or [0]
+                    yield tokens_around(tokenizer, text, min(ends), max(ends), tokenizer.max_length)
+                else:
+                    yield next(whole)
+
         limit = tokenizer.field_limit if self.obeys_max_seq_len else None
-        features = (_window(own, [next(tokens) for _ in texts_of(own)], tokenizer, limit) for own in examples)
+        features = (_window(own, list(tokens(own)), tokenizer, limit) for own in examples)
         return with_labels(features, examples, self._label_id)
 
     def build_head(self, backbone: Backbone) -> Head:

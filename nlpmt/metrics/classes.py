@@ -1,13 +1,18 @@
 """Scores of class ids: accuracy, precision, recall, F1 and Matthews correlation."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
 from nlpmt.metrics.base import Metric, Tally, from_statistics
 from nlpmt.metrics.sufficient_stats import Statistics, average, class_counts, mean
+
+PerClass = dict[str, dict[str, float]]
+OF_ONE_CLASS = ("f1", "precision", "recall", "acc_f1")  # where there is a positive class
 
 
 def correct(tally: Tally) -> list[bool]:
@@ -27,17 +32,43 @@ def over_classes(formula: str, tally: Tally, classes: Sequence[int] | None = Non
 ACCURACY = Metric.mean(correct)
 
 
-def class_metrics(class_count: int) -> dict[str, Metric]:
-    """Of two classes, the second is the positive one; more are macro-averaged. An undefined ratio is 0."""
-    every = range(class_count)
-    scored = [1] if class_count == 2 else every
-    ratios = {name: partial(over_classes, name, classes=scored) for name in ("precision", "recall", "f1")}
+def class_metrics(class_count: int, positive: int | None = None, only_present: bool = False) -> dict[str, Metric]:
+    """Precision, recall and F1 are those of the `positive` class, by default the second of two, or macro averages.
+
+    With `only_present`, these leave out a class that is neither gold nor predicted. An undefined ratio is 0.
+    """
+
+    def macro(name: str) -> Callable[[Tally], Statistics]:
+        if only_present:
+            return partial(over_classes, f"{name}_of_present")
+        return partial(over_classes, name, classes=range(class_count))
+
+    positive = 1 if positive is None and class_count == 2 else positive
+    ratios = {
+        name: macro(name) if positive is None else partial(over_classes, name, classes=[positive])
+        for name in ("precision", "recall", "f1")
+    }
     return {
         "accuracy": ACCURACY,
         **{name: from_statistics(statistics) for name, statistics in ratios.items()},
-        "macro_f1": from_statistics(partial(over_classes, "f1", classes=every)),
+        "macro_f1": from_statistics(macro("f1")),
         "acc_f1": from_statistics(lambda tally: average(mean(correct(tally)), ratios["f1"](tally))),
         "mcc": from_statistics(partial(over_classes, "mcc"), low=-1),
+    }
+
+
+def per_class(names: Mapping[Any, str], *sides: Iterable[Hashable], only_present: bool = True) -> PerClass:
+    """`sides` are the classes of the true positives, of the gold and of the predictions."""
+    hits, gold, predicted = map(Counter, sides)
+    return {
+        name: {
+            "precision": hits[own] / (predicted[own] or 1),
+            "recall": hits[own] / (gold[own] or 1),
+            "f1": 2 * hits[own] / (gold[own] + predicted[own] or 1),
+            "support": gold[own],
+        }
+        for own, name in names.items()
+        if gold[own] or predicted[own] or not only_present
     }
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -71,6 +72,13 @@ def by_class(ratio: str, sums: np.ndarray) -> np.ndarray:
     return _ratio(hits, {"precision": predicted, "recall": gold, "f1": (gold + predicted) / 2}[ratio])
 
 
+def _over_present(ratio: str, sums: np.ndarray) -> np.ndarray:
+    """The mean over the classes that are gold or predicted, as in scikit-learn."""
+    _, gold, predicted = np.split(sums, 3, axis=1)
+    totals = np.array([math.fsum(row) for row in by_class(ratio, sums).tolist()])  # whatever the classes' order
+    return _ratio(totals, np.count_nonzero(gold + predicted, axis=1))
+
+
 def _matthews(sums: np.ndarray) -> np.ndarray:
     hits, gold, predicted = np.split(sums, 3, axis=1)
     total = gold.sum(1)
@@ -94,6 +102,7 @@ FORMULAS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "precision": lambda sums: by_class("precision", sums).mean(1),
     "recall": lambda sums: by_class("recall", sums).mean(1),
     "f1": lambda sums: by_class("f1", sums).mean(1),
+    **{f"{ratio}_of_present": partial(_over_present, ratio) for ratio in ("precision", "recall", "f1")},
     "mcc": _matthews,
     "pearson": _pearson,
 }

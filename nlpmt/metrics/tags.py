@@ -1,55 +1,69 @@
-"""Scores of tag sequences: word by word, and of the entities that BIO tags mark, by the rules of conlleval."""
+"""Scores of tag sequences: word by word, and of the entities that the tags mark."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
-from nlpmt.metrics.base import Metric, Tally
-from nlpmt.metrics.classes import class_metrics
-from nlpmt.metrics.sets import micro_average
-from nlpmt.metrics.sufficient_stats import Statistics
+from nlpmt.metrics.base import Metric, Tally, from_statistics
+from nlpmt.metrics.classes import PerClass, class_metrics, per_class
+from nlpmt.metrics.sets import micro_average, sides
+from nlpmt.metrics.sufficient_stats import Statistics, class_counts
+from nlpmt.metrics.tag_schemes import scheme_of
 
-_TAG = re.compile(r"O|[BIES](-.+)?", re.IGNORECASE)
-
-
-def are_bio(tags: Sequence[str]) -> bool:
-    """Whether a tag set marks entities: in IOB1, IOB2 or IOBES."""
-    return all(map(_TAG.fullmatch, tags)) and any(tag[0] in "BIbi" for tag in tags)
+Sentence = Sequence[int | str]
+"""Tags as their positions in the tag set. A gold tag that the set lacks goes by its name."""
 
 
-def entities(tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
-    """The start, exclusive end and type of each entity in a sentence. A tag that continues nothing starts one."""
-    start, current = 0, None
-    for place, tag in enumerate([*tags, "O"]):
-        role, _, kind = tag.casefold().partition("-")
-        if current is not None and (role in "obs" or kind != current):
-            yield start, place, current
-            current = None
-        if current is None and role != "o":
-            start, current = place, kind
-        if role in "es":
-            yield start, place + 1, kind
-            current = None
-
-
-def tag_columns(tags: Sequence[str], gold: list[list[int]], predicted: list[list[int]]) -> dict[str, list[Any]]:
-    """The tally of some sentences, each given as positions in `tags`."""
-    columns: dict[str, list[Any]] = {"lengths": list(map(len, gold))}
+def tag_columns(tags: Sequence[str], gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> dict[str, list[Any]]:
+    """The tally of some sentences. A tag that the set lacks gets a negative id, which no prediction has."""
+    unseen = [tag for tag in chain.from_iterable(gold) if isinstance(tag, str)]
+    columns: dict[str, list[Any]] = {"lengths": list(map(len, gold))} | ({"unseen": unseen} if unseen else {})
     for side, sentences in (("gold", gold), ("predicted", predicted)):
-        columns[side] = list(chain.from_iterable(sentences))
-        if are_bio(tags):
-            columns[f"{side}_entities"] = [set(entities([tags[i] for i in sentence])) for sentence in sentences]
+        columns[side] = [_unseen_id(tag) if isinstance(tag, str) else tag for tag in chain.from_iterable(sentences)]
+        if scheme := scheme_of(tuple(tags)):
+            named = ([tag if isinstance(tag, str) else tags[tag] for tag in sentence] for sentence in sentences)
+            columns[f"{side}_entities"] = [set(scheme.entities(sentence)) for sentence in named]
     return columns
 
 
-def tag_metrics(tags: Sequence[str]) -> dict[str, Metric]:
-    """Over a tally of `tag_columns`. For BIO tags, precision, recall and F1 count entities and not words."""
-    of_entities = {ratio: micro_average(ratio, "_entities") for ratio in ("precision", "recall", "f1") if are_bio(tags)}
-    return {name: _by_sentence(metric) for name, metric in class_metrics(len(tags)).items()} | of_entities
+def _unseen_id(tag: str) -> int:
+    return -1 - crc32(tag.encode())
+
+
+def tag_metrics(tags: Sequence[str], positive: int | None = None, only_present: bool = False) -> dict[str, Metric]:
+    """Over a tally of `tag_columns`. Where the tags mark entities, precision, recall and F1 count those."""
+    of_words = {name: _by_sentence(own) for name, own in class_metrics(len(tags), positive, only_present).items()}
+    if not scheme_of(tuple(tags)):
+        return of_words
+    of_entities = {ratio: micro_average(ratio, "_entities") for ratio in ("precision", "recall", "f1")}
+    return of_words | of_entities | {"entity_macro_f1": from_statistics(_by_type)}
+
+
+def per_tag(tags: Sequence[str], tally: Tally) -> PerClass:
+    """By the type of entity, where the tags mark entities."""
+    unseen = sorted(set(tally.get("unseen", ())))
+    if not (scheme := scheme_of(tuple(tags))):
+        names = dict(enumerate(tags)) | {_unseen_id(tag): tag for tag in unseen}
+        hits = (gold for gold, predicted in zip(tally["gold"], tally["predicted"], strict=True) if gold == predicted)
+        return per_class(names, hits, tally["gold"], tally["predicted"])
+    types = {parts[1].casefold(): parts[1] or "entity" for parts in map(scheme.split, [*unseen, *tags]) if parts}
+    return per_class(dict(sorted(types.items())), *map(_types, sides(tally, "_entities")))
+
+
+def _types(sentences: Iterable[Iterable[Any]]) -> Iterable[str]:
+    return (kind for entities in sentences for _, _, kind in entities)
+
+
+def _by_type(tally: Tally) -> Statistics:
+    found = sides(tally, "_entities")
+    columns = {kind: column for column, kind in enumerate(sorted({*_types(found[1]), *_types(found[2])}))}
+    members = [[(row, columns[kind]) for row, own in enumerate(side) for kind in _types([own])] for side in found]
+    parts = [tuple(np.array(side, int).reshape(-1, 2).T) for side in members]
+    return class_counts("f1_of_present", parts, len(tally["lengths"]), max(1, len(columns)))
 
 
 def _by_sentence(of_words: Metric) -> Metric:

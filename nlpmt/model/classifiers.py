@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nlpmt.config import HeadOptions
 from nlpmt.model.backbone import Backbone
-from nlpmt.model.head import Encoded, Head
+from nlpmt.model.head import Encoded, Head, module_key
 from nlpmt.promises import expire
 
 SEQUENCE_KEYS = ("dropout", "classifier", "pool_type", "d_proj")
@@ -90,7 +90,8 @@ def linear(backbone: Backbone, outputs: int, bias: bool = True) -> nn.Linear:
 
 def for_stored_head(backbone: B, head: str, tensor_names: Iterable[str]) -> B:
     """The backbone that builds a head as a checkpoint has it. Early ones hold DeBERTa heads without the pooler."""
-    pooled = any(name.startswith(f"heads.task:{head}.") and ".context_pooler." in name for name in tensor_names)
+    prefix = f"heads.{module_key(head)}."
+    pooled = any(name.startswith(prefix) and ".context_pooler." in name for name in tensor_names)
     if _family(backbone) == "deberta" and not pooled:
         backbone = copy.copy(backbone)
         backbone.linear_head = True

@@ -79,3 +79,8 @@ class Head(nn.Module):
 
     def tie(self, word_embeddings: nn.Module) -> None:
         """Share weights with the encoder's word embeddings, if the head does so. Called once, before training."""
+
+
+def module_key(head: str) -> str:
+    """A head's name among the model's modules, which may hold no dot, nor clash with an attribute such as `train`."""
+    return f"task:{head}".replace(".", "%2E")

@@ -12,7 +12,7 @@ from nlpmt.batch import Batch, HeadOutput, Ragged, size
 from nlpmt.errors import RunError, UserError
 from nlpmt.hashing import stable_key
 from nlpmt.model.encoder import Encoder
-from nlpmt.model.head import Encoded, Head
+from nlpmt.model.head import Encoded, Head, module_key
 from nlpmt.model.layout import Layout
 from nlpmt.model.randomness import DropoutKeys, key_dropout, seeded, using_keys
 
@@ -65,7 +65,7 @@ class MultiTaskModel(nn.Module):
                 head = build()
             head.tie(encoder.model.get_input_embeddings())
             key_dropout(head, "head")
-            self.heads[_module_key(name)] = Branch(head, LayerMix(encoder.top_layer + 1) if mixed else None)
+            self.heads[module_key(name)] = Branch(head, LayerMix(encoder.top_layer + 1) if mixed else None)
 
     def forward(self, batch: Batch, spec: ForwardSpec) -> HeadOutput:
         branch, device = self.branch(spec.head), batch["input_ids"].values.device
@@ -97,7 +97,7 @@ class MultiTaskModel(nn.Module):
         return result._replace(loss_sum=anchor * 0.0 + loss)
 
     def branch(self, head: str) -> Branch:
-        branch = self.heads[_module_key(head)]
+        branch = self.heads[module_key(head)]
         assert isinstance(branch, Branch)
         return branch
 
@@ -128,7 +128,7 @@ class MultiTaskModel(nn.Module):
 
     def load_weights(self, saved: Mapping[str, Tensor], heads: Iterable[str], source: object) -> None:
         """Load the encoder and the named heads from a state dict. On any mismatch, raise before loading anything."""
-        prefixes = ("encoder.", *(f"heads.{_module_key(name)}." for name in heads))
+        prefixes = ("encoder.", *(f"heads.{module_key(name)}." for name in heads))
         wanted = {name: tensor for name, tensor in self.weights().items() if name.startswith(prefixes)}
         advice = "Use the input_module and head settings that it was trained with."
         for name, tensor in wanted.items():
@@ -144,11 +144,6 @@ class MultiTaskModel(nn.Module):
             raise UserError(f"The checkpoint {source} holds {extra[0]}, for which this model has no place. {advice}")
         for name, tensor in wanted.items():
             tensor.copy_(saved[name])
-
-
-def _module_key(head: str) -> str:
-    """The ModuleDict key. Its prefix stops a task called `train` from clashing with a module's attribute."""
-    return f"task:{head}"
 
 
 def _checked(result: HeadOutput, head: str, examples: int) -> HeadOutput:

@@ -1,12 +1,17 @@
 """Implements `--dry-run`: checks the config and the data, and describes the run, without loading weights."""
 
+from collections.abc import Iterator
+
 from nlpmt.config import Config
 from nlpmt.console import table
+from nlpmt.errors import printable
+from nlpmt.runs.data_report import constant_scores, what_was_read
 from nlpmt.runs.entry import setup_for
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.hints import speed_hints
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.training.phase import Phase
+from nlpmt.training.progress import MainScore, scale_warnings
 
 
 def dry_run(config: Config) -> str:
@@ -23,11 +28,25 @@ def dry_run(config: Config) -> str:
     parts = [
         f"Run folder: {config.run_dir}\nEncoder: {plan.backbone.name}\nDevices: {setup}",
         table(("task", "split", "examples", "mean tokens", "max_length", "truncated", "skipped rows"), splits),
+        *(what_was_read(data) for data in plan.data.values() if data.splits),
         *map(_describe, plan.phases),
         f"Evaluation: {', '.join(plan.evaluated) or 'none'}",
         *(f"Note: {note}" for note in (*config.notes, *speed_hints(config.devices, setup, plan.phases))),
+        *(f"Warning: {printable(warning)}" for warning in (*plan.data_warnings(), *_scale_warnings(plan))),
     ]
     return "\n\n".join(parts)
+
+
+def _scale_warnings(plan: RunPlan) -> Iterator[str]:
+    """Before any training, a constant prediction shows how large a metric will be."""
+    for phase in (phase for phase in plan.phases if len(phase.tasks) > 1):
+        scores = {}
+        for name, data in phase.tasks.items():
+            task = data.task
+            found = {} if task.higher_is_better else next(iter(constant_scores(data).values()), {})
+            if task.higher_is_better or task.main_metric in found:
+                scores[name] = MainScore(task.main_metric, found.get(task.main_metric, 0.0), task.higher_is_better)
+        yield from scale_warnings(scores, phase.options.dec_val_scale).values()
 
 
 def _describe(phase: Phase) -> str:

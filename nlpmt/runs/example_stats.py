@@ -7,7 +7,7 @@ import json
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,24 +40,46 @@ class ExampleStats:
     """Both by metric."""
 
 
-def apply_section(section: ReportSection, lines: Sequence[Line]) -> ExampleStats:
-    """All but the metrics."""
-    numbers: dict[object, int] = {}
-    units = [position if unit is None else (unit,) for position, unit in enumerate(map(section.unit, lines))]
-    pairs = Counter(pair for line in lines for pair in section.confusions(line))
-    seen, named = {label for pair in pairs for label in pair}, lines[0].get("probabilities", ()) if pairs else ()
-    errors = []
-    for position, line in enumerate(lines):
+class SectionReader:
+    """Applies a `ReportSection` to one line at a time, and keeps none."""
+
+    def __init__(self, section: ReportSection) -> None:
+        self.section = section
+        self._numbers: dict[object, int] = {}
+        self._units: list[int] = []
+        self._pairs: Counter[tuple[Any, Any]] = Counter()
+        self._named: list[str] = []
+        self._errors: list[tuple[int, float, list[str], str, str]] = []
+
+    def add(self, line: Line) -> None:
+        section, position = self.section, len(self._units)
+        unit = section.unit(line)
+        self._units.append(self._numbers.setdefault(position if unit is None else (unit,), len(self._numbers)))
+        self._pairs.update(pair for pair in section.confusions(line))
+        if not position and self._pairs:
+            self._named = list(line.get("probabilities", ()))
         if size := float(section.error(line)):
             texts, gold, predicted = section.describe(line)
-            errors.append((position, size, list(map(str, filter(None, texts))), _in_words(gold), _in_words(predicted)))
-    return ExampleStats(
-        [numbers.setdefault(unit, len(numbers)) for unit in units],
-        [str(label) for label in (named if seen <= set(named) else sorted(seen))],
-        [(str(gold), str(predicted), count) for (gold, predicted), count in pairs.items()],
-        errors,
-        section.error_is_confidence,
-    )
+            shown = list(map(str, filter(None, texts)))
+            self._errors.append((position, size, shown, _in_words(gold), _in_words(predicted)))
+
+    def stats(self) -> ExampleStats:
+        """All but the metrics."""
+        seen = {label for pair in self._pairs for label in pair}
+        return ExampleStats(
+            self._units,
+            [str(label) for label in (self._named if seen <= set(self._named) else sorted(seen))],
+            [(str(gold), str(predicted), count) for (gold, predicted), count in self._pairs.items()],
+            self._errors,
+            self.section.error_is_confidence,
+        )
+
+
+def apply_section(section: ReportSection, lines: Iterable[Line]) -> ExampleStats:
+    reader = SectionReader(section)
+    for line in lines:
+        reader.add(line)
+    return reader.stats()
 
 
 def _in_words(value: object) -> str:

@@ -46,7 +46,7 @@ class RunFolder(RunReader):
         self.config = config
         self.results_path = self.path / RESULTS
         self._lock = FileLock(self.path / LOCK)
-        self.record: dict[str, Any] = {"format": FORMAT, "settings": {}, "inputs": {}}
+        self.record: dict[str, Any] = {"format": FORMAT, "settings": {}, "inputs": {}, "shared_holdouts": True}
 
     def store(self, phase: str) -> CheckpointStore:
         return CheckpointStore(self.path / CHECKPOINTS / phase)
@@ -70,7 +70,7 @@ class RunFolder(RunReader):
             except UnreadableFile as error:
                 problem = f"{self.path / RECORD} is missing or damaged, so what the folder holds is unknown."
                 raise UserError(f"{problem} {self._remedy()}") from error
-        config = self.config
+        config = replace(self.config, shared_holdouts=self.record.get("shared_holdouts", False))
         if config.random_seed < 0:
             seed = self.record["settings"].get("random_seed", secrets.randbelow(10000) + 1)
             config = replace(config, random_seed=seed)

@@ -1,13 +1,15 @@
 """Runs pretraining, target training and evaluation, and resumes each from its checkpoints."""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
 from nlpmt import storage
 from nlpmt.config import Config, dump_config
 from nlpmt.console import log
+from nlpmt.data.dataset import Dataset
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.hashing import digest
 from nlpmt.model import Encoder, MultiTaskModel
@@ -15,13 +17,15 @@ from nlpmt.parallel import Strategy
 from nlpmt.run_files import CHECKPOINTS, PRETRAIN
 from nlpmt.runs.arithmetic import arithmetic
 from nlpmt.runs.checkpoint_metadata import check_fit, describe
+from nlpmt.runs.data_report import what_was_read
 from nlpmt.runs.folder import RunFolder, phase_stores
 from nlpmt.runs.hints import speed_hints
 from nlpmt.runs.repeatability import check_repeatable
 from nlpmt.runs.results import Results, final_table
 from nlpmt.runs.run_plan import RunPlan
+from nlpmt.tasks import Task
 from nlpmt.training.checkpoints import Checkpoint
-from nlpmt.training.evaluation import evaluate
+from nlpmt.training.evaluation import Score, evaluate
 from nlpmt.training.memory import for_evaluation, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.phase import Phase
@@ -46,6 +50,11 @@ class Experiment:
                 config.devices.precision,
             )
         self.run_plan = RunPlan(config)
+        if strategy.is_main:
+            for data in (data for data in self.run_plan.data.values() if data.splits):
+                log.info("%s", what_was_read(data))
+            for warning in self.run_plan.data_warnings():
+                log.warning("%s", warning)
         for hint in speed_hints(config.devices, strategy.setup, self.run_plan.phases):
             log.info("%s", hint)
         self._unused_encoder: Encoder | None = None
@@ -196,11 +205,20 @@ class Experiment:
             log.info("Evaluating %s with %s.", name, checkpoint)
             data, setup = plan.data[name], self.strategy.setup
             for split in (split for split in plan.eval_splits if split in plan.splits[name]):
+                run = partial(self._evaluate, model, data.task)
                 written = split in self.config.write_preds
                 with memory_advice(setup, f"in the evaluation of {name}", for_evaluation(setup, data.task)):
-                    score = evaluate(model, self.strategy, data.task, data[split], predictions=written)
+                    if written and self.strategy.is_main:
+                        score = results.predict(data, split, run)
+                    else:  # the same passes
+                        *_, score = map(run, dict.fromkeys([data[split], data.scored(split)]))
                 if self.strategy.is_main:
-                    results.add(data.task, split, score, checkpoint, sha256, model.branch(head).mix)
+                    results.add(data, split, score, checkpoint, sha256, model.branch(head).mix)
+
+    def _evaluate(
+        self, model: MultiTaskModel, task: Task, data: Dataset, each_batch: Callable[..., object] | None = None
+    ) -> Score:
+        return evaluate(model, self.strategy, task, data, each_batch=each_batch)
 
     def _model(self, heads: Sequence[str], checkpoint: Checkpoint | None, loaded: Sequence[str]) -> MultiTaskModel:
         """A fresh model, so that no phase sees another's updates, with the encoder and `loaded` from a checkpoint."""

@@ -1,7 +1,6 @@
 """Writes a run's results: predictions and their statistics, rows of results.tsv, and last of all results.json."""
 
 import importlib.metadata
-import json
 import platform
 import re
 import resource
@@ -16,22 +15,29 @@ import torch
 from filelock import FileLock
 
 from nlpmt import storage
+from nlpmt.batch import Batch, Outputs
 from nlpmt.console import log, table
-from nlpmt.data.example import to_builtin
-from nlpmt.metrics import ReportSection
+from nlpmt.data.dataset import Dataset
+from nlpmt.errors import printable
+from nlpmt.metrics.classes import OF_ONE_CLASS
 from nlpmt.model.multitask import LayerMix
 from nlpmt.parallel import Setup
 from nlpmt.run_files import FORMAT, HASH_SHOWN, PREDICTIONS, predictions_file
 from nlpmt.runs import example_stats
 from nlpmt.runs.arithmetic import LIBRARIES
-from nlpmt.runs.example_stats import ExampleStats
+from nlpmt.runs.data_report import also_in_training
 from nlpmt.runs.folder import RunFolder, phase_stores
+from nlpmt.runs.predictions import PredictionWriter, StatsCollector
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.tasks import Task
+from nlpmt.tasks.base import overview_of, per_class_of
+from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.evaluation import Score
 from nlpmt.training.progress import main_value
 from nlpmt.version import __version__
+
+Evaluate = Callable[[Dataset, Callable[[Outputs, Batch], object]], Score]
 
 
 class Results:
@@ -45,32 +51,48 @@ class Results:
         self.files: list[str] = []
 
     def add(
-        self, task: Task, split: str, score: Score, checkpoint: Checkpoint, sha256: str, mix: LayerMix | None
+        self, data: TaskData, split: str, score: Score, checkpoint: Checkpoint, sha256: str, mix: LayerMix | None
     ) -> None:
+        task = data.task
         if score.metrics:
             entry = {"n": score.n, "seconds": score.seconds, "metrics": score.metrics}
-            self.tasks.setdefault(task.name, {})[split] = entry
+            self.tasks.setdefault(task.name, {})[split] = entry | per_class_of(task, score.tally, data.scored(split))
         self.scored_with[task.name] = {
             "kind": task.kind,
             "val_metric": task.main_metric,
             "higher_is_better": task.higher_is_better,
+            **overview_of(task).scored_with(),
             "checkpoint": self._relative(checkpoint.folder),
             "weights_sha256": sha256,
         } | ({"layer_weights": mix.logits.softmax(0).tolist(), "layer_gamma": mix.gamma.item()} if mix else {})
         if split == "val":
             self.rows[task.name] = _jiant_row(task, score)
             log.debug("%s", self.rows[task.name])
-        if split in self.config.write_preds:
-            lines = "".join(json_line(line) for line in score.lines)
-            others = task.benchmark_files(score.lines, split, self.config.write_strict_glue_format)
-            for name, text in {predictions_file(task.name, split): lines, **others}.items():
-                if name in self.files:  # two tasks with one leaderboard name
-                    name = f"{task.name}_{name}"
-                storage.write_text(self.config.run_dir / name, text)
-                self.files.append(name)
-            if score.metrics:
-                stats = stats_of(task, score, partial(log.warning, "%s: %s", task.name))
-                example_stats.save(stats, self.config.run_dir / predictions_file(task.name, split))
+
+    def predict(self, data: TaskData, split: str, evaluate: Evaluate) -> Score:
+        """Write a split's predictions and their statistics. A partly labelled one is scored in a second pass."""
+        task, whole, scored = data.task, data[split], data.scored(split)
+        path = self.config.run_dir / predictions_file(task.name, split)
+        collector = StatsCollector(task, partial(log.warning, "%s: %s", task.name))
+
+        def write(out: Outputs, batch: Batch) -> None:
+            writer.write(lines := task.prediction_lines(out, batch))
+            collector.add(lines if whole.summary.labelled else ())
+
+        with storage.atomic(path) as scratch, scratch.open("wb") as file:
+            writer = PredictionWriter(task, file)
+            score = evaluate(whole, write)
+        self.files.append(predictions_file(task.name, split))
+        if scored is not whole:
+            score = evaluate(scored, lambda out, batch: collector.add(task.prediction_lines(out, batch)))
+        for name, text in task.benchmark_files(writer.lines, split, self.config.write_strict_glue_format).items():
+            if name in self.files:  # two tasks with one leaderboard name
+                name = f"{task.name}_{name}"
+            storage.write_text(self.config.run_dir / name, text)
+            self.files.append(name)
+        if score.metrics:
+            example_stats.save(collector.stats(score), path)
+        return score
 
     def write(self, folder: RunFolder, stamp: str) -> dict[str, Any]:
         plan, setup = self.run_plan, self.setup
@@ -94,7 +116,7 @@ class Results:
             "scored_with": self.scored_with,
             "model": {"name": plan.backbone.name, "commit": plan.backbone.commit},
             "parent": str(parent.run_dir or parent.path) if parent and parent is not plan.own else None,
-            "data": {name: data.provenance() for name, data in plan.data.items() if data.splits},
+            "data": {name: _provenance(data) for name, data in plan.data.items() if data.splits},
             "versions": {"nlpmt": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in LIBRARIES},
             "peak_memory_bytes": _peak_memory(setup),
@@ -130,25 +152,12 @@ class Results:
         return str(path.relative_to(own) if path.is_relative_to(own) else path)
 
 
-def stats_of(task: Task, score: Score, complain: Callable[[str], object]) -> ExampleStats:
-    """A plugin's code that fails here costs a part of the report, and not the run's results."""
-    try:
-        stats = example_stats.apply_section(task.report_section, score.lines)
-    except Exception as error:
-        complain(f"its report_section cannot read its predictions ({error!r}), so a report will list no errors.")
-        stats = example_stats.apply_section(ReportSection(), score.lines)
-    for name, metric in task.available_metrics().items():
-        try:
-            stats.higher_is_better[name] = metric.higher_is_better
-            if metric.statistics and name in score.metrics and score.tally:
-                found = metric.statistics(score.tally)
-                if (rows := found.matrix.shape[0]) != score.n:
-                    raise ValueError(f"it has {rows} rows for {score.n} examples")
-                stats.statistics[name] = found
-        except Exception as error:
-            complain(f"{name} gives no per-example statistics ({error!r}), so a report will give it no interval.")
-    stats.higher_is_better |= {name: False for name in task.lower_is_better if name not in stats.higher_is_better}
-    return stats
+def _provenance(data: TaskData) -> dict[str, Any]:
+    found = data.provenance()
+    for split in data.splits.keys() - {"train"} if "train" in data.splits else ():
+        if count := len(also_in_training(data, split, data)):
+            found["splits"][split]["also_in_training"] = count
+    return found
 
 
 def _is_predictions_file(name: str) -> bool:
@@ -167,9 +176,11 @@ def _carry_over(earlier: Mapping[str, Any], results: dict[str, Any], folder: Run
 
 
 def _same_weights(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """Stored results may have no `weights_sha256`, and are then judged by the rest."""
+    """Stored results may have no `weights_sha256`, and are then judged by the checkpoint."""
     return earlier.keys() == now.keys() and all(
-        {"weights_sha256": entry["weights_sha256"], **earlier[task]} == entry for task, entry in now.items()
+        earlier[task].get(key, entry[key]) == entry[key]
+        for task, entry in now.items()
+        for key in ("checkpoint", "weights_sha256")
     )
 
 
@@ -190,19 +201,20 @@ def final_table(results: Mapping[str, Any]) -> str:
     for task, splits in results["tasks"].items():
         scores += [(task, split, score["n"], score["metrics"]) for split, score in splits.items()]
     hashes = {task: entry.get("weights_sha256", "")[:HASH_SHOWN] for task, entry in results["scored_with"].items()}
+
+    def named(task: str, metric: str) -> str:
+        positive = results["scored_with"].get(task, {}).get("positive_label")
+        return metric if positive is None or metric not in OF_ONE_CLASS else f"{metric} of {printable(positive)}"
+
     rows = [
-        (task, split, n, metric, value, hashes.get(task)) if i == 0 else (None, None, None, metric, value, None)
+        (task, split, n, named(task, metric), value, hashes.get(task))
+        if i == 0
+        else (None, None, None, named(task, metric), value, None)
         for task, split, n, metrics in scores
         for i, (metric, value) in enumerate(metrics.items())
         if "__" not in metric  # a diagnostic has one for each of its tags
     ]
     return table(("task", "split", "n", "metric", "score", "weights"), rows)
-
-
-def json_line(line: Mapping[str, Any]) -> str:
-    text = json.dumps(line, ensure_ascii=False, default=to_builtin)
-    # Some readers take these three for line ends.
-    return text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029") + "\n"
 
 
 def _jiant_row(task: Task, score: Score) -> str:

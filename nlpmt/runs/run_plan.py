@@ -1,22 +1,28 @@
 """Plans a run's tasks, data and phases, and checks them before any weights load."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from nlpmt.catalogue import create_tasks
 from nlpmt.config import Config
 from nlpmt.console import log
-from nlpmt.errors import ConfigError, UserError
+from nlpmt.data.cache import Cache
+from nlpmt.errors import ConfigError, DataError, UserError
 from nlpmt.model import Backbone, MultiTaskModel
 from nlpmt.model.classifiers import for_stored_head
 from nlpmt.model.encoder import Encoder, check_adapters
 from nlpmt.registry import plugin_code
 from nlpmt.run_files import predictions_file
 from nlpmt.runs.checkpoint_metadata import check_fit, stored_head
+from nlpmt.runs.data_report import warnings_about
 from nlpmt.runs.folder import phase_stores
+from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
-from nlpmt.tasks.preparation import TaskData
+from nlpmt.tasks.declared import holds_out
+from nlpmt.tasks.fingerprint import Fingerprint
+from nlpmt.tasks.leaks import withheld_rows
+from nlpmt.tasks.preparation import TaskData, settle_conventions
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.phase import Phase, pretraining_phase, target_phase
 
@@ -48,10 +54,13 @@ class RunPlan:
         check_adapters(self.backbone)
         self.data: dict[str, TaskData] = {}
         heads = {tasks[name].head_name for name in self.splits}
+        fingerprints = {name: Fingerprint(task) for name, task in tasks.items()}
+        held_out = self._held_out_by_others(fingerprints)
+        withheld, self._leaking = (held_out, {}) if config.shared_holdouts else ({}, held_out)
         for name in sorted(heads | self.splits.keys(), key=lambda name: (name not in heads, name)):
-            self.data[name] = TaskData(tasks[name], self.backbone, config.cache_dir, self._surveyed(name, stored))
-            for split in self.splits.get(name, ()):
-                self.data[name][split]
+            surveyed, rows = self._surveyed(name, stored), withheld.get(name, ())
+            self.data[name] = TaskData(tasks[name], self.backbone, config.cache_dir, surveyed, fingerprints[name], rows)
+            _prepare(self.data[name], self.splits.get(name, ()))
         for name, checkpoint in stored.items():
             check_fit(checkpoint, self.backbone, [tasks[name]])
         if self.parent:
@@ -59,6 +68,40 @@ class RunPlan:
         self.phases: list[Phase] = [pretraining_phase(config, self.data)] if self.pretrained else []
         self.phases += [target_phase(config, self.data[name]) for name in self.targets]
         self._warn_of_limits()
+
+    def _held_out_by_others(self, fingerprints: Mapping[str, Fingerprint]) -> dict[str, set[str]]:
+        """All the config's tasks count, whichever phases this command runs, so that the split is always the same."""
+        if len(self.tasks) < 2 or not any(map(holds_out, self.tasks.values())):
+            return {}
+        cache = Cache(self.config.cache_dir)
+        for fingerprint in fingerprints.values():
+            settle_conventions(fingerprint, cache)
+        return withheld_rows(fingerprints, [name for name, own in self.splits.items() if "train" in own], cache)
+
+    def data_warnings(self) -> Iterator[str]:
+        for name, data in self.data.items():
+            reaching = {own: self.data[own] for own in (name, data.task.head_name, *self.pretrained)}
+            trained = {own: other for own, other in reaching.items() if "train" in other.splits}
+            written = self.config.write_preds if name in self.evaluated else ()
+            for warning in (*warnings_about(data, trained, written), *self._leaks(name)):
+                yield f"{name}: {warning}"
+
+    def _leaks(self, name: str) -> Iterator[str]:
+        if rows := self._leaking.get(name):
+            yield (
+                f"it trains on up to {len(rows):,} rows that other tasks hold out, since a stored run keeps the split "
+                "that it began with. A run under a new run_name leaves them out."
+            )
+        if self.parent and self.parent.run_dir and holds_out(self.tasks[name]) and name in self.targets:
+            own = self.data[name].provenance()
+            for task, theirs in (RunReader(self.parent.run_dir).stored_results() or {}).get("data", {}).items():
+                split = theirs["splits"].get("val", {}).get("sha256")
+                shared = set(theirs["files"].values()) & set(own["files"].values())
+                if shared and "train" in theirs["splits"] and split != own["splits"]["val"]["sha256"]:
+                    yield (
+                        f"the run in {self.parent.run_dir} trained {task} on the same file with another split, so its "
+                        "weights may have seen these validation rows. Train both tasks in one run, or give a val file."
+                    )
 
     def _warn_of_limits(self) -> None:
         limit = self.backbone.max_length
@@ -136,3 +179,13 @@ class RunPlan:
     def load_encoder(self) -> Encoder:
         longest = max(data.tokenizer.max_length for data in self.data.values())
         return Encoder(self.backbone, longest, self.config.random_seed, self.config.devices.precision)
+
+
+def _prepare(data: TaskData, splits: Iterable[str]) -> None:
+    try:
+        for split in splits:
+            data[split]
+    except DataError:  # a misread training file often shows first as an unknown label in the next
+        for warning in warnings_about(data, {}, ()) if data.splits else ():
+            log.warning("%s: %s", data.task.name, warning)
+        raise

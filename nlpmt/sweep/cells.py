@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
-from nlpmt.catalogue import task_names
+from nlpmt.catalogue import create_tasks, task_names
 from nlpmt.config import Config, Layers, TaskNames, build_config, chosen_settings, keys, read_layers
 from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Text, is_null
 from nlpmt.config.hocon.statements import Statement
@@ -16,6 +17,7 @@ from nlpmt.errors import ConfigError, UserError
 from nlpmt.hashing import digest
 from nlpmt.registry import load_plugins
 from nlpmt.sweep.spec import SEED, Axis, Point, describe, leaves, written
+from nlpmt.tasks.declared import holds_out
 
 SEPARATOR = "__"
 _MAX_LABEL = 160
@@ -154,9 +156,14 @@ def _check_for_sweep(config: Config) -> None:
 
 
 def _pretraining_of(config: Config) -> Config | None:
-    """A transfer's pretraining as its own run. None if a target needs a pretrained head: loading takes no heads."""
+    """A transfer's pretraining as its own run. None if a target needs a pretrained head: loading takes no heads.
+
+    None too if its training data depends on the rows that a target holds out.
+    """
     heads = {config.task_options[task].use_classifier or task for task in config.target_tasks}
     if not (config.do_pretrain and config.do_target_task_training) or heads & set(config.pretrain_tasks):
+        return None
+    if _may_share_held_out_rows(config):
         return None
     return replace(
         config,
@@ -168,6 +175,21 @@ def _pretraining_of(config: Config) -> Config | None:
         task_options={task: config.task_options[task] for task in config.pretrain_tasks},
         task_blocks={task: block for task, block in config.task_blocks.items() if task in config.pretrain_tasks},
     )
+
+
+def _may_share_held_out_rows(config: Config) -> bool:
+    """Whether a task of each phase reads one training file, and one of them holds rows of it out."""
+    if not any(holds_out(own) for task, own in config.declarations.items() if task in config.task_options):
+        return False
+    tasks = create_tasks(config)
+
+    def files(task: str) -> set[object]:
+        """Each by its size, which a copy under another name has too. One that is not here goes by its name."""
+        paths = (config.data_dir / file.path for layout in tasks[task].file_sets for file in layout.get("train", ()))
+        return {path.stat().st_size if path.is_file() else path for path in paths}
+
+    pairs = product(config.pretrain_tasks, config.target_tasks)
+    return any(files(one) & files(other) and (holds_out(tasks[one]) or holds_out(tasks[other])) for one, other in pairs)
 
 
 def _assignments(path: KeyPath, node: Node) -> Iterator[Statement]:

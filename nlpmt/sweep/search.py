@@ -11,8 +11,9 @@ from statistics import fmean
 from typing import Any
 
 from nlpmt.config.hocon.nodes import Node, Text
+from nlpmt.console import log
 from nlpmt.sweep.spec import Axis, Point, SearchOptions
-from nlpmt.training.progress import MainScore, comparable_values
+from nlpmt.training.progress import MainScore, comparable_values, scale_warnings
 
 
 @dataclass
@@ -52,6 +53,9 @@ class Search:
         import optuna
 
         if seeds and all(seeds):
+            if not self.best():
+                for warning in scale_warnings(seeds[0], self._scale).values():
+                    log.warning("%s", warning)
             trial.score = fmean(value for run in seeds for value in comparable_values(run, self._scale).values())
             self._study.tell(trial.number, trial.score)
         else:

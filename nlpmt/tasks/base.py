@@ -2,21 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import Any
 
 from nlpmt.batch import Batch, Outputs
 from nlpmt.config import TaskOptions
+from nlpmt.config.keys import shared_value
 from nlpmt.console import log
 from nlpmt.data import Example, Features, Tokenizer
+from nlpmt.data.dataset import Dataset
+from nlpmt.data.readers.views import word_lines
 from nlpmt.errors import BadRow, ConfigError, DataError, suggest
-from nlpmt.metrics import Metric, ReportSection
+from nlpmt.metrics import Metric, ReportSection, Tally
+from nlpmt.metrics.classes import PerClass
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Head
 from nlpmt.promises import expire
 from nlpmt.tasks.declaration import Declaration
 from nlpmt.tasks.files import DataFile, FileSet
 from nlpmt.tasks.hf_export import ExportForm, NotExportable
+from nlpmt.tasks.overview import Overview
 from nlpmt.tasks.published import download_command, supplier
 
 
@@ -71,6 +77,9 @@ class Task:
         "exportable": ["encode", "predict"],
     }
     _given_examples: Callable[[], Iterable[Example]] | None = None
+    _overview: type[Overview] = Overview
+    _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
+    _unlabelled_rows = 0  # left out of the split that was read last
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -96,7 +105,7 @@ class Task:
                     self._reject(split, error)
                     continue
                 for example in found:
-                    example.where = record.where
+                    example.where, example._word_lines = record.where, word_lines(record)
                     yield example
 
     def files(self, split: str) -> Sequence[DataFile]:
@@ -119,8 +128,13 @@ class Task:
         """Call `example.fail(problem)` if it is malformed, and put its label into its one right form."""
 
     def checked_examples(self, split: str) -> Iterator[Example]:
-        """`examples`, with ids, and all with a label or (in a test split or a diagnostic alone) all without."""
-        self.skipped_rows = []
+        """`examples`, with ids, and all with a label or (in a test split or a diagnostic alone) all without.
+
+        A declared task's test split, and the inputs of `predict`, may be partly labelled.
+        """
+        self.skipped_rows, self._unlabelled_rows = [], 0
+        mixed = split == "test" and bool(self.declaration or self._given_examples)
+        leaves_out = split != "test" and shared_value(self.declaration, "missing_labels")
         labelled = None if split == "test" or self.diagnostic else True
         for position, given in enumerate(self._given_examples() if self._given_examples else self.examples(split)):
             if not isinstance(given, Example):
@@ -128,10 +142,15 @@ class Task:
             example = copy(given)
             example.idx = position if example.idx is None else example.idx
             example.where = example.where or f"{self.name}, {split} example {example.idx}"
+            if leaves_out and not self.has_gold(example):
+                self._unlabelled_rows += 1
+                continue
             try:
-                labelled = self.has_gold(example) if labelled is None else labelled
+                labelled = self.has_gold(example) if labelled is None or mixed else labelled
                 if self.has_gold(example) != labelled:
-                    example.fail("the label is missing" if labelled else "it has a label, and earlier rows have none")
+                    way_out = ' (missing_labels = [""] leaves such rows out)' if self.declaration else ""
+                    problem = f"the label is missing{way_out}"
+                    example.fail(problem if labelled else "it has a label, and earlier rows have none")
                 self.check(example, split)
             except BadRow as error:
                 self._reject(split, error)
@@ -298,6 +317,18 @@ class Task:
 def tally_of(task: Task) -> dict[str, list[Any]]:
     """The task's own columns, for a checkpoint to save and to fill again."""
     return task._tally
+
+
+def overview_of(task: Task) -> Overview:
+    return task._overview(task)
+
+
+def per_class_of(task: Task, tally: Tally, scored: Dataset) -> dict[str, PerClass]:
+    """The entry `per_class` of a score. A plugin whose tally is not that of its kind has none."""
+    with suppress(LookupError, TypeError, ValueError):
+        if tally and (found := overview_of(task).per_class(tally, scored)):
+            return {"per_class": found}
+    return {}
 
 
 def checked_inputs(task: Task, read: Callable[[], Iterable[Example]]) -> Iterator[Example]:

@@ -1,16 +1,21 @@
 """The `Declaration`: a task's entry in the `tasks` block, and the parser that it makes for the task's records."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from nlpmt.config import DeclarationKeys
-from nlpmt.config.keys import own_keys
+from nlpmt.config.keys import own_keys, shared_value
 from nlpmt.data import Column, Dialect, Example, Record, read_records
+from nlpmt.data.readers import literals
+from nlpmt.data.readers.views import Nulled
 from nlpmt.errors import BadRow, ConfigError, DataError
-from nlpmt.tasks.files import gold, identifier
+from nlpmt.tasks.files import Reader, gold, identifier
+from nlpmt.tasks.missing import USUAL_MARKERS, is_marker, markers_of, remedy_for
+
+_LISTED_TEXTS = re.compile(r"""\s*\[['"].*(?:['"],? ['"].*|['"]\]\s*)""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,13 @@ class Declaration(DeclarationKeys):
             example.text_b = record.text(self.column(record, "text_b"))
         if self.id is not None:
             example.idx = identifier(record, self.id)
-        self.complete(example, record)
+        record = without_label(self, record, markers_of(self))
+        try:
+            self.complete(example, record)
+        except BadRow as error:
+            if not (marker := label_marker(self, record, USUAL_MARKERS)):
+                raise
+            raise BadRow(f"{error} {remedy_for(marker)}") from None
         yield example
 
     def column(self, record: Record, key: str) -> Column:
@@ -63,6 +74,10 @@ class Declaration(DeclarationKeys):
         """The records of one of the task's files."""
         return read_records(path, dialect)
 
+    def _regrouped(self, records: Iterator[Record]) -> Iterator[Record]:
+        """For a kind whose example may take up several records of a file, or a part of one."""
+        return records
+
     def optional_columns(self) -> Mapping[str, Sequence[str]]:
         """Beside `usual_columns`: those that `complete` reads only where a record has them."""
         return {}
@@ -70,6 +85,16 @@ class Declaration(DeclarationKeys):
     def from_list(self, items: list[Any]) -> Mapping[str, Any] | None:
         """The `text`, and any `text_b`, that a list stands for among the inputs of `predict`: by default, a pair."""
         return {"text": items[0], "text_b": items[1]} if len(items) == 2 else None
+
+
+def reader_of(declaration: Declaration) -> Reader:
+    return lambda path, dialect: declaration._regrouped(iter(declaration.read(path, dialect)))
+
+
+def dialect_of(d: Declaration) -> Dialect:
+    return Dialect(
+        d.header, d.separator, d.quoting, d.encoding, d.decimal, all_columns(d), sheet=shared_value(d, "sheet")
+    )
 
 
 def column_keys(declaration: Declaration) -> list[str]:
@@ -86,6 +111,20 @@ def label_columns(declaration: Declaration, record: Record) -> Sequence[Column]:
     if "label" not in declaration.shared_keys:
         return ()
     return as_tuple(declaration.label) or [declaration.column(record, "label")]
+
+
+def label_marker(declaration: Declaration, record: Record, markers: Set[str]) -> str | None:
+    """The value in the record's label columns, if each of them holds one of the markers."""
+    columns = [column for column in label_columns(declaration, record) if record.has(column)] if markers else []
+    found = [is_marker(record.value(column), markers) for column in columns]
+    return found[0] if found and None not in found else None
+
+
+def without_label(declaration: Declaration, record: Record, markers: Set[str]) -> Record:
+    """The record, with null in place of a label that is one of the markers."""
+    if label_marker(declaration, record, markers) is None:
+        return record
+    return Nulled(record, [*label_columns(declaration, record), *_candidates(declaration, "label")])
 
 
 def refuse_label_as_input(declaration: Declaration, task: str, record: Record | None = None) -> None:
@@ -109,13 +148,16 @@ def as_tuple(columns: Column | tuple[Column, ...] | None) -> tuple[Column, ...]:
 
 
 def is_list(value: object) -> bool:
-    """Whether a value is a list, or a cell that may hold one as JSON."""
-    return isinstance(value, list) or (isinstance(value, str) and value.lstrip().startswith("["))
+    """Whether a value is a list, or a cell that may hold one."""
+    return isinstance(value, list) or (literals.starts_like_literal(value) and str(value).lstrip()[0] != "{")
 
 
 def list_or_text(record: Record, column: Column) -> Any:
-    """A sentence may itself begin with a bracket, so only well-formed JSON is a list."""
-    if is_list(record.value(column)):
-        with suppress(BadRow):
+    """A sentence may itself begin with a bracket. So a cell is a list if it is one, or looks like a broken one."""
+    if is_list(value := record.value(column)):
+        try:
             return record.items(column)
+        except BadRow:
+            if _LISTED_TEXTS.fullmatch(value):
+                raise
     return record.text(column)

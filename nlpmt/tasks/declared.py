@@ -1,18 +1,32 @@
 """Makes a task class of each entry of the config's `tasks` block. It reads the declared files, from disk or the hub."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice
+from typing import Any
 
-from nlpmt.config.keys import KINDS
+from nlpmt.config.keys import KINDS, shared_value
 from nlpmt.data import Dialect, Example, Record, extension
 from nlpmt.data.hub import SCHEME, Address, Hub
+from nlpmt.data.readers import workbook
+from nlpmt.data.readers.record import well_formed
 from nlpmt.errors import BadRow, ConfigError, DataError
 from nlpmt.hashing import stable_key
 from nlpmt.tasks.base import Task
-from nlpmt.tasks.declaration import Declaration, all_columns, label_columns, refuse_label_as_input
+from nlpmt.tasks.declaration import (
+    Declaration,
+    dialect_of,
+    label_columns,
+    label_marker,
+    reader_of,
+    refuse_label_as_input,
+    without_label,
+)
 from nlpmt.tasks.files import DataFile
-from nlpmt.tasks.holdout import Candidate, held_out
+from nlpmt.tasks.holdout import Candidate, held_out, into_folds
+from nlpmt.tasks.labels import find_label
+from nlpmt.tasks.missing import USUAL_MARKERS
 
 _RECORDS_SEARCHED = 100
 
@@ -21,8 +35,16 @@ class DeclaredTask(Task):
     declaration: Declaration
     hub: Hub
     reads_file_sets = True
+    _conventions: Mapping[str, Any] = {}  # of its files, as `conventions.detect` finds them
 
     def files(self, split: str) -> Sequence[DataFile]:
+        files = self._on_disk(split)
+        if self._conventions:
+            fallback = Dialect(**self._conventions)
+            files = [replace(file, dialect=replace(file.dialect, fallback=fallback)) for file in files]
+        return [self._without_markers(file) for file in files] if split == "test" else files
+
+    def _on_disk(self, split: str) -> Sequence[DataFile]:
         """A file on the hub is fetched, and then goes by its place in the cache."""
         declared = self.file_sets[0].get(split, ())
         if not (declared and declared[0].path.startswith(SCHEME)):
@@ -33,8 +55,21 @@ class DeclaredTask(Task):
             raise DataError(f"The {split} split of tasks.{self.name}: {error}") from error
         return [replace(declared[0], path=str(file.path.absolute())) for file in fetched]
 
+    def _without_markers(self, file: DataFile) -> DataFile:
+        """In a test file, -1 or `nan` is no label: where it is none of the task's classes, or stands in every row."""
+
+        @cache
+        def markers() -> frozenset[str]:
+            if self.labels:
+                return frozenset(marker for marker in USUAL_MARKERS if find_label(self.labels, marker) is None)
+            records = filter(well_formed, file.read(self.data_dir / file.path, file.dialect))
+            found = (label_marker(self.declaration, record, USUAL_MARKERS) for record in records)
+            return USUAL_MARKERS if all(found) else frozenset()
+
+        return replace(file, parse=lambda record: file.parse(without_label(self.declaration, record, markers())))
+
     def examples(self, split: str) -> Iterator[Example]:
-        """All the examples of the split's file. Where `val` is a share, `checked_examples` divides them."""
+        """All the examples of the split's file. Where some are held out, `checked_examples` divides them."""
         if split != "test":
             for file in self.files(split):
                 self._need_label_columns(file)
@@ -44,16 +79,15 @@ class DeclaredTask(Task):
             yield replace(example, label=None) if blank else example
 
     def checked_examples(self, split: str) -> Iterator[Example]:
-        share = self.declaration.val
-        if split == "test" or not isinstance(share, float):
+        if split == "test" or not holds_out(self):
             yield from super().checked_examples(split)
             return
         # A task that has seen no survey reads the file, so that the division is the same before and after one.
         whole = type(self)(self.options, self.data_dir)
-        chosen = held_out(map(whole._candidate, Task.checked_examples(whole, "train")), share)
-        if not chosen:
-            raise DataError(f"{self.name} has too few training examples for val = {share}. Give a validation file.")
+        whole._conventions = self._conventions
+        chosen = self._held_out(map(whole._candidate, Task.checked_examples(whole, "train")))
         self.skipped_rows = list(whole.skipped_rows) if split == "train" else []
+        self._unlabelled_rows = whole._unlabelled_rows if split == "train" else 0
         for position, example in enumerate(Task.checked_examples(whole, "train")):
             if (position in chosen) == (split == "val"):
                 try:
@@ -62,6 +96,16 @@ class DeclaredTask(Task):
                     self._reject(split, error)
                 else:
                     yield example
+
+    def _held_out(self, candidates: Iterable[Candidate]) -> set[int]:
+        if folds := shared_value(self.declaration, "folds"):
+            if not all(parts := into_folds(candidates, folds)):
+                raise DataError(f"{self.name} has too few training examples for folds = {folds}. Set fewer.")
+            return parts[self.declaration.fold]
+        share = float(self.declaration.val or 0)
+        if not (chosen := held_out(candidates, share)):
+            raise DataError(f"{self.name} has too few training examples for val = {share}. Give a validation file.")
+        return chosen
 
     def _candidate(self, example: Example) -> Candidate:
         group = self.holdout_group(example)
@@ -85,16 +129,17 @@ class DeclaredTask(Task):
 
 def first_records(task: Task, file: DataFile) -> Iterator[Record]:
     """The well-formed ones at the top of the file. A malformed one tells nothing of the columns."""
-    for record in islice(file.read(task.data_dir / file.path, file.dialect), _RECORDS_SEARCHED):
-        try:
-            record.has("")
-        except BadRow:
-            continue
-        yield record
+    return filter(well_formed, islice(file.read(task.data_dir / file.path, file.dialect), _RECORDS_SEARCHED))
+
+
+def holds_out(task: Task | Declaration) -> bool:
+    """Whether its validation examples are rows of its training file."""
+    declaration = task.declaration if isinstance(task, Task) else task
+    return bool(declaration and (isinstance(declaration.val, float) or shared_value(declaration, "folds")))
 
 
 def _is_placeholder(label: object) -> bool:
-    return all(item in ("_", "") for item in label) if isinstance(label, list) else label in (None, "")
+    return all(item in ("_", "", None) for item in label) if isinstance(label, list) else label in (None, "")
 
 
 _NOT_TABLES = (".json", ".jsonl", ".ndjson", ".parquet", ".conllu")
@@ -105,30 +150,42 @@ def declare(name: str, declaration: Declaration) -> type[Task]:
     d, kind = declaration, KINDS[declaration.kind]
     paths = {split: path for split in ("train", "val", "test") if isinstance(path := getattr(d, split), str)}
     _check_files(name, d, paths)
+    _check_folds(name, d)
     d.check(name)
     refuse_label_as_input(d, name)
-    if isinstance(d.val, float):
+    if holds_out(d):
         paths["val"] = paths["train"]
-    dialect = Dialect(d.header, d.separator, d.quoting, d.encoding, d.decimal, all_columns(d))
     members = {
         **d.task_attributes(),
         "name": name,
         "declaration": d,
         "hub": Hub(),
-        "file_sets": [{split: [DataFile(path, d, dialect, d.read)] for split, path in paths.items()}],
+        "file_sets": [{split: [DataFile(path, d, dialect_of(d), reader_of(d))] for split, path in paths.items()}],
         "metrics": d.metrics or kind.metrics,
         "val_is_ordered": True,  # a user's file may well be sorted
     }
     return type(name, (DeclaredTask, kind), {**members, "__module__": __name__})
 
 
+def _check_folds(name: str, d: Declaration) -> None:
+    folds, fold = shared_value(d, "folds"), shared_value(d, "fold")
+    if folds and d.val is not None:
+        raise ConfigError(f"tasks.{name} has both folds and val, and a fold is its validation data. Remove one.")
+    if fold and not folds:
+        raise ConfigError(f"tasks.{name}.fold needs tasks.{name}.folds, the number of folds.")
+    if folds and fold >= folds:
+        raise ConfigError(f"tasks.{name}.fold = {fold}, but the {folds} folds count from 0 to {folds - 1}.")
+
+
 def _check_files(name: str, d: Declaration, paths: dict[str, str]) -> None:
-    if not paths or (isinstance(d.val, float) and d.train is None):
+    if not paths or (holds_out(d) and d.train is None):
         raise ConfigError(f"tasks.{name} has no training file. Set tasks.{name}.train.")
     for key in ("header", "separator", "quoting"):
         if getattr(d, key) is not None and all(extension(path) in _NOT_TABLES for path in paths.values()):
             first = next(iter(paths.values()))
             raise ConfigError(f"tasks.{name}.{key} applies to tables, and {first} is not one. Remove it.")
+    if shared_value(d, "sheet") and not any(extension(path) in workbook.EXTENSIONS for path in paths.values()):
+        raise ConfigError(f"tasks.{name}.sheet applies to workbooks, and none of its files is one. Remove it.")
     for split, path in paths.items():
         if path.startswith((SCHEME, "http:", "https:")):
             try:

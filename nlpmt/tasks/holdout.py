@@ -1,8 +1,10 @@
-"""Chooses the examples of a training file that are held out for validation: a stratified split by groups."""
+"""Chooses the examples of a training file that are held out for validation: stratified splits and folds, by groups."""
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 
@@ -24,23 +26,16 @@ def held_out(candidates: Iterable[Candidate], share: float) -> set[int]:
 
     An example with several labels counts for the rarest.
     """
-    gathered: dict[object, _Group] = {}
-    for position, (draw, name, labels) in enumerate(candidates):
-        group = gathered.setdefault(position if name is None else (name,), _Group(draw))
-        group.positions.append(position)
-        group.labels |= labels
-    groups = sorted(gathered.values(), key=lambda group: group.draw)
+    groups = _groups(candidates)
     left = Counter(label for group in groups for label in group.labels)
-    strata = defaultdict(list)
-    for group in groups:
-        strata[min(((left[label], label) for label in group.labels), default=(0, ""))].append(group)
+    strata = _strata(groups)
 
     def can_spare(group: _Group) -> bool:
         return len(chosen) + 1 < len(groups) and all(left[label] > 1 for label in group.labels)
 
     chosen: list[_Group] = []
     owed = 0.0  # carried from one stratum to the next, so that their roundings cancel
-    for _, members in sorted(strata.items()):
+    for members in strata:
         owed += share * sum(len(group.positions) for group in members)
         for group in members:
             if owed >= len(group.positions) / 2 and can_spare(group):
@@ -49,3 +44,42 @@ def held_out(candidates: Iterable[Candidate], share: float) -> set[int]:
                 left.subtract(group.labels)
     chosen = chosen or list(filter(can_spare, groups))[:1]
     return {position for group in chosen for position in group.positions}
+
+
+def into_folds(candidates: Iterable[Candidate], folds: int) -> list[set[int]]:
+    """The positions of each fold's examples. Each has about the same share of every label, and may be empty."""
+    groups = _groups(candidates)
+    if len(groups) < folds:
+        return [set()]
+    parts: list[set[int]] = [set() for _ in range(folds)]
+    for members in _strata(groups):
+        # For each fold: its examples in this stratum, and in all.
+        heap = sorted((0, len(part), fold) for fold, part in enumerate(parts))
+        for size, run in groupby(sorted(members, key=lambda group: -len(group.positions)), lambda g: len(g.positions)):
+            alike, emptiest = list(run), []
+            for _ in alike:
+                own, total, fold = heap[0]
+                heapq.heapreplace(heap, (own + size, total + size, fold))
+                emptiest.append(fold)
+            # Sorted, so that copies of an example, which have one draw, stay together.
+            for group, fold in zip(alike, sorted(emptiest), strict=True):
+                parts[fold].update(group.positions)
+    return parts
+
+
+def _groups(candidates: Iterable[Candidate]) -> list[_Group]:
+    gathered: dict[object, _Group] = {}
+    for position, (draw, name, labels) in enumerate(candidates):
+        group = gathered.setdefault(position if name is None else (name,), _Group(draw))
+        group.positions.append(position)
+        group.labels |= labels
+    return sorted(gathered.values(), key=lambda group: group.draw)
+
+
+def _strata(groups: Sequence[_Group]) -> list[list[_Group]]:
+    """The groups by their rarest label, and the rarest stratum first."""
+    counts = Counter(label for group in groups for label in group.labels)
+    strata = defaultdict(list)
+    for group in groups:
+        strata[min(((counts[label], label) for label in group.labels), default=(0, ""))].append(group)
+    return [members for _, members in sorted(strata.items())]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from nlpmt.config import HeadOptions
-from nlpmt.errors import ConfigError, suggest
+from nlpmt.errors import ConfigError, printable, suggest
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 
@@ -24,20 +24,45 @@ def _folded(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
+def label_key(label: object) -> str:
+    """Equal for all the spellings of a label."""
+    return _folded(spelling(label))
+
+
+_Index = tuple[dict[str, int], dict[str, int]]
+_INDEXES: dict[int, tuple[tuple[str, ...], _Index]] = {}  # by identity, since hashing a tuple reads all of it
+_MANY = 64
+
+
+def _index(labels: tuple[str, ...]) -> _Index:
+    if len(labels) < _MANY:
+        return _build_index(labels)
+    if id(labels) not in _INDEXES:
+        if len(_INDEXES) >= _MANY:
+            _INDEXES.clear()
+        _INDEXES[id(labels)] = labels, _build_index(labels)
+    return _INDEXES[id(labels)][1]
+
+
 @lru_cache(maxsize=256)
-def _index(labels: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
-    folded = Counter(_folded(spelling(label)) for label in labels)
-    loose = {key: i for i, label in enumerate(labels) if folded[key := _folded(spelling(label))] == 1}
+def _build_index(labels: tuple[str, ...]) -> _Index:
+    counts = Counter(map(label_key, labels))
+    loose = {key: i for i, label in enumerate(labels) if counts[key := label_key(label)] == 1}
     return {label: i for i, label in enumerate(labels)}, loose
+
+
+def find_label(labels: Sequence[str], label: object) -> int | None:
+    """Its position among `labels`: by exact name, or else whatever the letter case and spaces."""
+    exact, loose = _index(tuple(labels))
+    position = exact.get(label) if isinstance(label, str) else None
+    return loose.get(label_key(label)) if position is None else position
 
 
 def label_ids(labels: Sequence[str], found: Iterable[object]) -> list[int]:
     """The positions among `labels`: by exact name, or else whatever the letter case and spaces. Raises ValueError."""
-    exact, loose = _index(tuple(labels))
     ids = []
     for label in found:
-        position = exact.get(label) if isinstance(label, str) else None
-        if position is None and (position := loose.get(_folded(spelling(label)))) is None:
+        if (position := find_label(labels, label)) is None:
             raise ValueError(f"{spelling(label)!r} is not one of the task's labels. {suggest(spelling(label), labels)}")
         ids.append(position)
     return ids
@@ -78,5 +103,7 @@ def class_weights(task: str, options: HeadOptions, labels: Sequence[str], counts
             raise ConfigError(f"{task}.class_weights: {error}") from None
         return [named.get(position, 1.0) for position in range(len(labels))]
     if len(wanted) != len(labels):
-        raise ConfigError(f"{task}.class_weights has {len(wanted)} values, for the labels {', '.join(labels)}.")
+        raise ConfigError(
+            f"{task}.class_weights has {len(wanted)} values, for the labels {printable(', '.join(labels))}."
+        )
     return list(wanted)

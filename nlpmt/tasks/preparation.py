@@ -1,26 +1,27 @@
 """Tokenises a task's splits, or finds them in the cache."""
 
-import inspect
-import marshal
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from itertools import islice
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
+from nlpmt.config.keys import shared_value
 from nlpmt.console import log, progress
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.data.cache import Cache
 from nlpmt.data.dataset import CHUNK, Dataset, Summary, write_dataset
+from nlpmt.data.long_texts import leading_ids
 from nlpmt.errors import DataError
-from nlpmt.hashing import digest, file_digest
+from nlpmt.hashing import digest
 from nlpmt.model import Backbone
-from nlpmt.registry import plugin_classes
-from nlpmt.tasks.base import Task
+from nlpmt.tasks import conventions
+from nlpmt.tasks.base import Task, overview_of
+from nlpmt.tasks.fingerprint import Fingerprint
+from nlpmt.tasks.leaks import input_hash
 
-_PACKAGE = Path(__file__).parents[1]
 _SKIPS_SHOWN = 20
 _SAMPLED = 1000
 
@@ -28,71 +29,101 @@ _SAMPLED = 1000
 class TaskData:
     """A task with its splits, each prepared when it is first asked for."""
 
-    def __init__(self, task: Task, backbone: Backbone, cache_dir: Path, surveyed: dict[str, Any] | None = None) -> None:
-        """`surveyed` is what a checkpoint knows of the training data, which then need not be there."""
-        self.task = task
+    def __init__(
+        self,
+        task: Task,
+        backbone: Backbone,
+        cache_dir: Path,
+        surveyed: dict[str, Any] | None = None,
+        fingerprint: Fingerprint | None = None,
+        withheld: Collection[str] = (),
+    ) -> None:
+        """`surveyed` is what a checkpoint knows of the training data, which then need not be there.
+
+        `withheld` holds the `where` of the rows that must not be trained on.
+        """
+        self.task, self.withheld = task, withheld
         self.tokenizer = Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length, backbone.vocab_size)
         self.splits: dict[str, Dataset] = {}
+        self.labelled_parts: dict[str, Dataset] = {}  # of the splits that are partly labelled
         self.keys: list[str] = []  # of their cache entries
         self._cache = Cache(cache_dir)
-        self._file_digests: dict[str, str] = {}
-        self.surveyed = self._survey() if surveyed is None else surveyed
+        self._fingerprint = fingerprint or Fingerprint(task)
+        found = settle_conventions(self._fingerprint, self._cache)
+        self.surveyed = found | (self._survey(found) if surveyed is None else surveyed)
         adopt(task, self.surveyed)
 
     def __getitem__(self, split: str) -> Dataset:
         if split not in self.splits:
-            key = self._key(split, self.tokenizer.fingerprint, self.surveyed)
-            self.splits[split] = self._cache.dataset(key, lambda path: self._tokenise(split, path))
+            withheld = self._withheld_digest() if split == "train" else None
+            key = self._fingerprint.key(split, self.tokenizer.fingerprint, self.surveyed, withheld)
+            data = self.splits[split] = self._cache.dataset(key, lambda path: self._tokenise(split, path))
             self.keys.append(key)
-            self._report(split, self.splits[split].summary)
+            if split == "test" and 0 < data.summary.unlabelled < len(data):
+                part = self._cache.dataset(f"{key}-labelled", lambda path: self._tokenise(split, path, True))
+                self.labelled_parts[split] = part
+            self._report(split, data.summary)
             if split == "train":
-                for caution in self.task.cautions(_sample(self.splits[split])):
+                for caution in self.task.cautions(sample_of(data)):
                     log.warning("%s: %s", self.task.name, caution)
         return self.splits[split]
 
+    def scored(self, split: str) -> Dataset:
+        """The split, or of a partly labelled one the examples that have gold."""
+        return self.labelled_parts.get(split, self.splits[split])
+
     def provenance(self) -> dict[str, Any]:
         """For each prepared split, the hash of its examples; and that of each file that was read."""
-        splits = {
-            split: {"examples": len(data), "truncated": data.summary.truncated, "sha256": data.summary.digest}
-            | ({"skipped_rows": len(data.summary.skipped)} if data.summary.skipped else {})
-            for split, data in self.splits.items()
-        }
-        return {"splits": splits, "files": self._file_digests}
+        splits = {}
+        for split, data in self.splits.items():
+            found = data.summary
+            counts = {"skipped_rows": len(found.skipped), "unlabelled": found.unlabelled, "withheld": found.withheld}
+            splits[split] = {"examples": len(data), "truncated": found.truncated, "sha256": found.digest}
+            splits[split] |= {name: count for name, count in counts.items() if count}
+        return {"splits": splits, "files": self._fingerprint.file_digests}
 
-    def _survey(self) -> dict[str, Any]:
-        if not self.task.wants_survey():
-            return {}
-        return self._cache.value(self._key("train"), lambda: self.task.survey(self.task.checked_examples("train")))
+    def _withheld_digest(self) -> str:
+        return digest(sorted(self.withheld))
 
-    def _key(self, split: str, *more: object) -> str:
-        """Covers the content, the options and the code, so that a stale entry is never found."""
+    def _trained_on(self, examples: Iterable[Example], left_out: list[Example]) -> Iterator[Example]:
+        for example in examples:
+            if example.where in self.withheld:
+                left_out.append(example)
+            else:
+                yield example
+
+    def _survey(self, found: Mapping[str, Any]) -> dict[str, Any]:
         task = self.task
-        foreign = plugin_classes(type(task))
-        source: list[object] = [repr(task.declaration)]
-        if task.declaration or not foreign:
-            source += [self._file_digest(file.path) for file in task.files(split)]
-        if foreign:  # a plugin may read anything, so only its examples themselves tell
-            content = ""
-            for chunk in _chunks(task.checked_examples(split)):
-                content = digest(content, [example.to_json() for example in chunk])
-            source += [content, task.skipped_rows, [_source(cls) for cls in foreign]]
-        parts = (source, _package_source(), repr(task.options.inputs), list(task.labels), *more)
-        return f"{task.name}-{split}-{digest(task.name, split, *parts)[:24]}"
 
-    def _file_digest(self, name: str) -> str:
-        if name not in self._file_digests:
-            try:
-                self._file_digests[name] = file_digest(self.task.data_dir / name)
-            except OSError as error:
-                raise DataError(f"Cannot read {self.task.data_dir / name}: {error.strerror}.") from error
-        return self._file_digests[name]
+        def survey() -> dict[str, Any]:
+            with self._fingerprint.examples("train") as examples:
+                if not task.labels and (self.withheld or shared_value(task.declaration, "folds")):
+                    # All the examples of a label may be held out, and the head still needs a row for it.
+                    whole = copy(task).survey(chain(task.checked_examples("train"), self._held_out()))
+                    task.labels = tuple(whole.get("labels", ()))
+                return task.survey(self._trained_on(examples, []))
 
-    def _tokenise(self, split: str, path: Path) -> Summary:
-        summary = tokenise(self.task, self.tokenizer, self.task.checked_examples(split), path, split)
-        summary.skipped = self.task.skipped_rows
+        if not task.wants_survey():
+            return {}
+        return self._cache.value(self._fingerprint.key("train", found, self._withheld_digest()), survey)
+
+    def _held_out(self) -> Iterable[Example]:
+        return self.task.checked_examples("val") if shared_value(self.task.declaration, "folds") else ()
+
+    def _tokenise(self, split: str, path: Path, only_labelled: bool = False) -> Summary:
+        task, withheld, unlabelled = self.task, list[Example](), 0
+        with self._fingerprint.examples(split) as examples:
+            if split == "train":
+                examples = self._trained_on(examples, withheld)
+            elif only_labelled:
+                examples = filter(task.has_gold, examples)
+            elif split == "test" and task.declaration:
+                unlabelled = sum(not task.has_gold(example) for example in task.checked_examples(split))
+            summary = tokenise(task, self.tokenizer, examples, path, split, with_gold=not unlabelled)
+        summary.skipped, summary.withheld = task.skipped_rows, len(withheld)
+        summary.unlabelled = unlabelled or task._unlabelled_rows
         if not summary.examples:
-            first = f" All {len(summary.skipped)} rows are malformed: {summary.skipped[0]}" if summary.skipped else ""
-            raise DataError(f"The {split} split of {self.task.name} has no examples.{first}")
+            raise DataError(f"The {split} split of {task.name} has no examples.{_why_empty(summary)}")
         return summary
 
     def _report(self, split: str, summary: Summary) -> None:
@@ -105,6 +136,29 @@ class TaskData:
             log.warning("%s: skipped %d malformed rows:\n  %s", name, len(summary.skipped), "\n  ".join(shown))
 
 
+def _why_empty(summary: Summary) -> str:
+    if summary.withheld:
+        return f" Other tasks hold out all its {summary.withheld:,} rows. Lower their val."
+    if summary.unlabelled:
+        return f" None of its {summary.unlabelled:,} rows has a label. Check missing_labels."
+    return f" All {len(summary.skipped)} rows are malformed: {summary.skipped[0]}" if summary.skipped else ""
+
+
+def settle_conventions(fingerprint: Fingerprint, cache: Cache) -> dict[str, Any]:
+    """Make the task read all its files alike. Returns what a checkpoint keeps of that, as of a survey."""
+    task = fingerprint.task
+    if not (names := [file.path for file in conventions.tables_of(task)]):
+        return {}
+
+    def detect() -> dict[str, Any]:
+        with fingerprint.unchanged(names):
+            return conventions.detect(task)
+
+    found = cache.value(fingerprint.name("conventions", list(map(fingerprint.of_file, names))), detect)
+    setattr(task, conventions.ATTRIBUTE, found)
+    return {conventions.ATTRIBUTE: found} if found else {}
+
+
 def adopt(task: Task, surveyed: Mapping[str, Any]) -> None:
     """Give a task what its survey found."""
     for name, value in surveyed.items():
@@ -112,23 +166,55 @@ def adopt(task: Task, surveyed: Mapping[str, Any]) -> None:
     task.check_metrics()
 
 
-def tokenise(task: Task, tokenizer: Tokenizer, examples: Iterator[Example], path: Path, title: str) -> Summary:
-    """Write checked examples to a file that `Dataset` opens."""
-    labelled = []
+def tokenise(
+    task: Task, tokenizer: Tokenizer, examples: Iterator[Example], path: Path, title: str, with_gold: bool = True
+) -> Summary:
+    """Write checked examples to a file that `Dataset` opens. Without `with_gold`, the head gets no labels."""
+    overview, labelled = overview_of(task), []
+    counts, places = Counter[str](), dict[str, str]()
+    limit = task.options.inputs.max_example_tokens if title == "train" and task._reads_whole_texts else None
 
     def encoded() -> Iterator[tuple[Sequence[Example], Sequence[Features]]]:
         with progress(f"Tokenising {task.name} {title}", None) as advance:
-            for chunk in _chunks(examples):
-                labelled.append(task.has_gold(chunk[0]))
-                features = task.encode(chunk, tokenizer)
+            while chunk := list(islice(examples, CHUNK)):
+                labelled.append(with_gold and task.has_gold(chunk[0]))
+                if limit:
+                    _refuse_long_texts(chunk, tokenizer, limit)
+                features = task.encode(chunk if with_gold else [replace(own, label=None) for own in chunk], tokenizer)
+                if limit:
+                    _refuse_long_examples(chunk, features, limit)
                 if tokenizer.spare_ids:
                     _refuse_spare_tokens(chunk, features, tokenizer)
+                for label, place in (pair for own in chunk if own.label is not None for pair in overview.counted(own)):
+                    counts[label] += 1
+                    places.setdefault(label, place)
                 yield chunk, features
                 advance(len(chunk), len(chunk))
 
-    summary = write_dataset(path, encoded())
-    summary.labelled = any(labelled)
+    summary = write_dataset(path, encoded(), lambda example: input_hash(overview, example))
+    summary.labelled, summary.label_counts, summary.label_places = any(labelled), dict(counts), places
     return summary
+
+
+def _refuse_long_texts(examples: Sequence[Example], tokenizer: Tokenizer, limit: int) -> None:
+    """Before a huge text is tokenised whole."""
+    for example in examples:
+        text = " ".join(map(str, example.text)) if isinstance(example.text, list) else str(example.text)
+        if len(text) > limit and len(leading_ids(tokenizer, [text], limit)[0]) > limit:
+            raise _too_long(example, f"over {limit:,}", limit)
+
+
+def _refuse_long_examples(examples: Sequence[Example], features: Sequence[Features], limit: int) -> None:
+    for example, own in zip(examples, features, strict=True):
+        if (tokens := sum(len(sequence.ids) for sequence in own.sequences)) > limit and own.sequences[1:]:
+            raise _too_long(example, f"{tokens:,}", limit)
+
+
+def _too_long(example: Example, tokens: str, limit: int) -> DataError:
+    return DataError(
+        f"{example.where}: this example takes {tokens} tokens, which one training step would hold at once, whatever "
+        f"max_length is. Split its text, or raise max_example_tokens from {limit} if there is memory for it."
+    )
 
 
 def _refuse_spare_tokens(examples: Sequence[Example], features: Sequence[Features], tokenizer: Tokenizer) -> None:
@@ -141,38 +227,6 @@ def _refuse_spare_tokens(examples: Sequence[Example], features: Sequence[Feature
             )
 
 
-def _sample(dataset: Dataset) -> Iterator[Example]:
+def sample_of(dataset: Dataset) -> Iterator[Example]:
     """A generator, so that nothing is read for a task that does not look."""
     yield from dataset.batch(range(0, len(dataset), 1 + len(dataset) // _SAMPLED))["examples"]
-
-
-def _chunks(examples: Iterator[Example]) -> Iterator[list[Example]]:
-    while chunk := list(islice(examples, CHUNK)):
-        yield chunk
-
-
-@cache
-def _package_source() -> str:
-    return digest([file_digest(path) for path in sorted(_PACKAGE.rglob("*.py"))])
-
-
-def _source(cls: type) -> str:
-    """A class's plain attributes and the file that defines it; for one typed into a notebook, its methods' code."""
-    members = {name: member for name, member in vars(cls).items() if not name.startswith("__") or callable(member)}
-    settings = {name: member for name, member in members.items() if _is_plain(member)}
-    path = Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
-    if path.is_file():
-        return digest(cls.__qualname__, settings, file_digest(path))
-    return digest(settings, [marshal.dumps(code).hex() for code in map(_code, members.values()) if code])
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, bool | int | float | str | None)
-
-
-def _code(member: Any) -> CodeType | None:
-    """Of a method, a static or class method, or a property."""
-    function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-    return function.__code__ if inspect.isfunction(function) else None

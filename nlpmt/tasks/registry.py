@@ -69,7 +69,7 @@ def _adopt_keys(kind: type[Task]) -> None:
         if name not in keys.keys_of(declaration) or isinstance(columns, str):
             raise ConfigError(f"{where}: {name!r} must be a key; in usual_columns, with a tuple of column names.")
     for name, key in keys.own_keys(declaration).items():
-        if name in keys.GLOBAL or hasattr(Task(), name) or hasattr(Declaration, name):
+        if name not in keys.HIDEABLE and (name in keys.GLOBAL or hasattr(Task(), name) or hasattr(Declaration, name)):
             raise ConfigError(f"{where}: the name {name!r} already has a meaning. Give the key another.")
         if not is_key_type(key.type):
             raise ConfigError(f"{where}: a config cannot give {name} a {key.type}. See the types in nlpmt.run_key.")

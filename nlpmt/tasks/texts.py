@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from nlpmt.data import Example, Features, Tokenizer
+from nlpmt.data.long_texts import is_longer, leading_ids
 
 
 def texts_of(example: Example) -> tuple[str, ...]:
@@ -36,9 +37,17 @@ def longest_text(tokenizer: Tokenizer) -> int:
 
 def encode_texts(examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
     """One sequence for each example."""
-    ids = iter(tokenizer.ids([text for example in examples for text in texts_of(example)]))
-    joined = (tokenizer.fit_and_join(*(next(ids) for _ in texts_of(example))) for example in examples)
-    return [Features([sequence], truncated=truncated) for sequence, truncated in joined]
+    limit = tokenizer.max_length
+    ids = iter(leading_ids(tokenizer, [text for example in examples for text in texts_of(example)], limit))
+    features = []
+    for texts in map(texts_of, examples):
+        parts = [next(ids) for _ in texts]
+        # Of two texts that are both cut, the longer gets the odd token.
+        if parts[1:] and min(map(len, parts)) > limit and is_longer(tokenizer, *texts):
+            parts[1].pop()
+        sequence, truncated = tokenizer.fit_and_join(*parts)
+        features.append(Features([sequence], truncated=truncated))
+    return features
 
 
 def with_labels(

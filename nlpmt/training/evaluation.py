@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from nlpmt import interrupts
-from nlpmt.batch import Batch, HeadOutput, Ragged, gather, take
+from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged, gather, take
 from nlpmt.console import progress
 from nlpmt.data.dataset import Dataset
 from nlpmt.errors import Interrupted, RunError
@@ -28,12 +28,11 @@ FIXED_BATCH_SIZE = 32
 
 @dataclass
 class Score:
-    """The result of one pass over a split. Only the main process has prediction `lines`, and their `tally`."""
+    """The result of one pass over a split. Only the main process has the `tally` behind it."""
 
     n: int
     seconds: float
     metrics: dict[str, float]
-    lines: list[dict[str, Any]] = field(default_factory=list)
     tally: dict[str, list[Any]] = field(default_factory=dict)
 
 
@@ -43,12 +42,14 @@ def evaluate(
     task: Task,
     data: Dataset,
     positions: np.ndarray | None = None,
-    predictions: bool = False,
+    each_batch: Callable[[Outputs, Batch], object] | None = None,
 ) -> Score:
-    """Score all of `data`, or the given positions. The task's metric state is empty before and after."""
+    """Score all of `data`, or the given positions. The task's metric state is empty before and after.
+
+    The main process hands each batch with its outputs to `each_batch`, in order.
+    """
     positions = np.arange(len(data)) if positions is None else positions
     model.eval()
-    lines: list[dict[str, Any]] = []
     loss_sum = loss_count = 0.0
     blank = _peek(task) if strategy.is_main else None
     started = time.perf_counter()
@@ -61,10 +62,10 @@ def evaluate(
                 out, batch = take(result.outputs, part), take(stretch, part)
                 if data.summary.labelled:
                     task.update_metrics(out, batch)
-                if predictions:
-                    lines += task.prediction_lines(out, batch)
+                if each_batch:
+                    each_batch(out, batch)
     seconds = time.perf_counter() - started
-    tally = dict(tally_of(task)) if predictions else {}
+    tally = dict(tally_of(task))
 
     def read() -> dict[str, float]:
         metrics, left = read_metrics(task, loss_sum, loss_count), _peek(task)
@@ -72,7 +73,7 @@ def evaluate(
             raise RunError(f"{task.name}: get_metrics(reset=True) must forget what it has seen, or scores would mix.")
         return metrics
 
-    return Score(len(positions), seconds, strategy.on_main(read) if data.summary.labelled else {}, lines, tally)
+    return Score(len(positions), seconds, strategy.on_main(read) if data.summary.labelled else {}, tally)
 
 
 def stretch_size(strategy: Strategy, task: Task) -> int:

@@ -1,5 +1,6 @@
 """Tracks a phase's progress, and applies checkpoint selection, learning-rate decay on plateaus and early stopping."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 from nlpmt.errors import ConfigError, suggest
 from nlpmt.training.evaluation import Score
 from nlpmt.training.phase import Phase
+
+_LEAST_SHARE, _LARGEST_SHARE = 0.02, 4.0  # of dec_val_scale
 
 
 class Validation(NamedTuple):
@@ -48,6 +51,17 @@ class Progress:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Progress(**state)))
 
+    def forget_scores_unless_comparable(self, phase: Phase) -> bool:
+        """Whether the validations so far lack a task's present val_metric. Then any later one beats them."""
+        tasks = phase.tasks.items()
+        if self.selected_metrics and any(
+            own.task.main_metric not in self.selected_metrics[name] for name, own in tasks
+        ):
+            lowest = -sys.float_info.max
+            self.validations = [Validation(entry.step, lowest, lowest) for entry in self.validations]
+            return True
+        return False
+
     @property
     def validated(self) -> bool:
         """Whether the present step has been validated."""
@@ -60,7 +74,7 @@ class Progress:
 
     def record(self, phase: Phase, scores: Mapping[str, Score]) -> None:
         """Record the present step's validation, and update the selection, the rate and the reason to stop."""
-        main = _main_scores(phase, scores)
+        main = main_scores(phase, scores)
         watched = average = sum(comparable_values(main, phase.options.dec_val_scale).values()) / len(main)
         if phase.stop_task:
             _, value, higher_is_better = main[phase.stop_task]
@@ -107,9 +121,29 @@ def comparable_values(scores: Mapping[str, MainScore], dec_val_scale: float) -> 
     }
 
 
+def scale_warnings(scores: Mapping[str, MainScore], dec_val_scale: float) -> dict[str, str]:
+    """By task: that its lower-is-better metric hardly counts in the mean of `comparable_values`, or swamps it."""
+    sizes = {task: abs(value) for task, (_, value, higher_is_better) in scores.items() if not higher_is_better}
+    mixed, found = len(sizes) < len(scores), {}
+    for task, size in sizes.items():
+        opening = f"{task}: its {scores[task].metric} is about {size:.2g}"
+        if mixed and size and not _LEAST_SHARE <= size / dec_val_scale <= _LARGEST_SHARE:
+            effect = "hardly counts" if size < dec_val_scale else "outweighs the other tasks"
+            found[task] = (
+                f"{opening} and dec_val_scale is {dec_val_scale:g}, so it {effect} in the mean that picks the best "
+                f"model. Set dec_val_scale = {2 * size:.1g}."
+            )
+        elif not mixed and 0 < size < _LEAST_SHARE * max(sizes.values()):
+            found[task] = (
+                f"{opening}, so beside {max(sizes.values()):.2g} it hardly counts in the mean that picks the best "
+                "model, whatever dec_val_scale is. Give the tasks a val_metric of like size."
+            )
+    return found
+
+
 def averages(phase: Phase, scores: Mapping[str, Score]) -> dict[str, float]:
     """jiant's two averages of the validation metrics. For a single task, both are its metric as it is."""
-    main = _main_scores(phase, scores)
+    main = main_scores(phase, scores)
     values = {name: score.value for name, score in main.items()}
     if len(main) > 1:
         values = comparable_values(main, phase.options.dec_val_scale)
@@ -120,7 +154,7 @@ def averages(phase: Phase, scores: Mapping[str, Score]) -> dict[str, float]:
     }
 
 
-def _main_scores(phase: Phase, scores: Mapping[str, Score]) -> dict[str, MainScore]:
+def main_scores(phase: Phase, scores: Mapping[str, Score]) -> dict[str, MainScore]:
     tasks = {name: data.task for name, data in phase.tasks.items()}
     return {
         name: MainScore(task.main_metric, main_value(name, task.main_metric, scores[name]), task.higher_is_better)

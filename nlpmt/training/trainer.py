@@ -21,7 +21,7 @@ from nlpmt.training.memory import for_evaluation, for_training, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.optimizers import optimizer_tensors, restore_optimizer
 from nlpmt.training.phase import Phase
-from nlpmt.training.progress import Progress
+from nlpmt.training.progress import Progress, main_scores, scale_warnings
 from nlpmt.training.tallies import Tallies
 from nlpmt.training.update import PartInputs, Updater
 
@@ -59,6 +59,7 @@ class Trainer:
             name: for_training(strategy.setup, data.task, model.encoder.options) for name, data in phase.tasks.items()
         }
         self._warned_of: set[str] = set()
+        self._out_of_scale: set[str] = set()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Continue from a checkpoint whose weights the model already has."""
@@ -68,6 +69,8 @@ class Trainer:
                 part.load_state_dict(state)
         self._saved_step = self.progress.step
         log.info("Resuming %s at step %d.", self.phase.name, self.progress.step)
+        if self.progress.forget_scores_unless_comparable(self.phase):
+            log.warning("Its earlier validations measured another metric, so only later checkpoints can be selected.")
 
     def train(self) -> Progress:
         phase, progress = self.phase, self.progress
@@ -165,6 +168,10 @@ class Trainer:
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
         self.strategy.on_main(lambda: self.metrics_log.validation(self.progress, lr, train, val))
         self.tallies.clear()
+        for name, warning in scale_warnings(main_scores(self.phase, val), self.phase.options.dec_val_scale).items():
+            if self.progress.step and name not in self._out_of_scale:
+                log.warning("%s", warning)
+                self._out_of_scale.add(name)
 
     def _save(self) -> None:
         self.updater.check()

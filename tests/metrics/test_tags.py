@@ -1,6 +1,6 @@
 import pytest
 
-from nlpmt.metrics.tags import are_bio, entities
+from nlpmt.metrics.tag_schemes import TagScheme, scheme_of
 
 
 @pytest.mark.parametrize(
@@ -15,9 +15,4 @@ from nlpmt.metrics.tags import are_bio, entities
     ],
 )
 def test_entities(tags, expected):
-    assert list(entities(tags.split())) == expected
-
-
-def test_only_bio_tag_sets_have_entities():
-    assert are_bio(["O", "B-PER", "I-PER"]) and are_bio(["I-LOC", "O"])
-    assert not any(map(are_bio, (["IN", "O"], ["S", "E"], ["B-PER", "NOUN"], [])))
+    assert list(TagScheme().entities(tags.split())) == expected

@@ -27,7 +27,11 @@ def test_examples_run_by_length_and_come_back_in_order(kind, tiny_model, tmp_pat
 
     passes = []
     model.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0]["input_ids"].lengths.tolist()))
-    support.assert_same_predictions(evaluation.evaluate(model, strategy, task, data, predictions=True).lines, expected)
+    lines = []
+    evaluation.evaluate(
+        model, strategy, task, data, each_batch=lambda *both: lines.extend(task.prediction_lines(*both))
+    )
+    support.assert_same_predictions(lines, expected)
     lengths = data.batch(np.arange(len(data)))["input_ids"].lengths.split(6)
     assert [n for one in passes for n in one] == [n for part in lengths for n in sorted(part.tolist(), reverse=True)]
     assert len(passes) > len(lengths) > 1

@@ -7,3 +7,4 @@ from nlpmt.data.readers.jsonfiles import read_json, read_jsonl
 from nlpmt.data.readers.parquet import read_parquet
 from nlpmt.data.readers.record import Record
 from nlpmt.data.readers.table import read_table, read_text
+from nlpmt.data.readers.workbook import read_workbook

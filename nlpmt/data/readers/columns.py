@@ -52,6 +52,9 @@ class Header:
             )
         if not self._named:
             return DataError(f"{problem} The file is read without a header. Give a number from 0, or set header = 1.")
+        for name, _ in self._named:
+            if "," in name and fold(name.partition(",")[0]) == fold(column):
+                return DataError(f'{problem} A comma separates columns. To name {name!r}, write ["{name}"].')
         return DataError(f"{problem} The columns are {describe(column, (name for name, _ in self._named))}")
 
     def _search(self, column: Column) -> int | None:

@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import groupby, islice
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import dropwhile, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 from nlpmt.data.readers import limits
 from nlpmt.data.readers.columns import Header
-from nlpmt.data.readers.dialect import DETECT, Dialect
+from nlpmt.data.readers.dialect import DETECT, Column, Dialect
 from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
 from nlpmt.data.readers.source import TextFile, nonempty, open_source
 from nlpmt.errors import DataError
@@ -19,18 +21,97 @@ _DOCSTART = ("-DOCSTART-",)
 _CONLLU_COLUMNS = ("token_id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _CONLLU_COMMENT = re.compile(r"#\s*(sent_id|text)\s*=\s*(.*)")
 _RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
+_ID = re.compile(r"\d+(?:[-.]\d+)?")
+_SETTING = re.compile(r"# [\w.-]+(?: \w+)? ?=|#\w+ = ")  # as in `# sent_id = 1`
+_HASHTAG = re.compile(r"#\w+")
+_MARKED_TAG = re.compile(r"#$|O$|[BIELMSUW][-_]")
+_SAMPLE_LINES = 1000
 _SPACES = re.compile(" +")  # not str.split(), which would also cut at a no-break space
 
 
 def read_conll(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
     """One record for each sentence. Its columns are lists; `words` is the first and `tags` the last."""
-    source = open_source(path, dialect.encoding)
-    sample = islice((line for block in nonempty(path, _blocks(source, _DOCSTART)) for _, line in block), 1000)
-    widths = Counter(len(_fields(line, dialect.separator)) for line in sample)
-    width = max(widths, key=lambda width: (widths[width], width))
-    header = Header(str(path), [], width, {"words": 0, "tags": width - 1} if width > 1 else {"words": 0})
-    origin = FileInfo(path)
-    return (_sentence(source, origin, header, block, dialect.separator) for block in _blocks(source, _DOCSTART))
+    file = _Conll(open_source(path, dialect.encoding), dialect.separator)
+    blocks = (list(dropwhile(file.is_comment, block)) for block in _blocks(file.source, _DOCSTART))
+    return map(file.sentence, nonempty(path, filter(None, blocks)))
+
+
+class _Conll:
+    """The columns of a file, as its first lines show them."""
+
+    def __init__(self, source: TextFile, separator: str | None) -> None:
+        self.source, self.separator, self.origin = source, separator, FileInfo(source.path)
+        blocks = nonempty(source.path, _blocks(source, _DOCSTART))
+        lines = list(islice(((block[0][0], line) for block in blocks for _, line in block), _SAMPLE_LINES))
+        lines = [(start, line) for start, line in lines if not line.startswith("#")] or lines
+        sample = [(start, _fields(line, separator)) for start, line in lines]
+        widths = Counter(len(fields) for _, fields in sample)
+        self.width = width = max(widths, key=lambda width: (widths[width], width))
+        firsts = [[fields[0] for _, fields in run] for _, run in groupby(sample, itemgetter(0))]
+        self.numbered = width > 1 and all(map(_counts_up, firsts)) and max(map(len, firsts)) > 1
+        columns = {"tags": width - 1} if width > 1 else {}
+        if self.numbered or (width > 2 and _are_ids(firsts)):
+            self.header: Header = _HeaderWithIds(f"{source.path}:{sample[0][0]}", [], width, columns)
+        else:
+            self.header = Header(str(source.path), [], width, {"words": 0} | columns)
+
+    def is_comment(self, numbered_line: tuple[int, str]) -> bool:
+        """For a line above a sentence. `#` and `#tag` are tokens too, so only what cannot be one is a comment."""
+        if not (line := numbered_line[1]).startswith("#"):
+            return False
+        fields = _fields(line, self.separator)
+        if self.numbered or len(fields) != self.width:
+            return self.numbered or not _HASHTAG.fullmatch(line)  # which is a token that lacks its tag
+        if self.width == 1 or "\t" in line:
+            return fields[0].startswith("# ")
+        if _SETTING.match(line):
+            return True
+        return fields[0] == "#" and not (fields[-1] in self._tags or _MARKED_TAG.match(fields[-1]))
+
+    @cached_property
+    def _tags(self) -> set[str]:
+        """Those of the lines that cannot be comments."""
+        blocks = _blocks(self.source, _DOCSTART)
+        tokens = (line for block in blocks for _, line in dropwhile(lambda line: line[1].startswith("#"), block))
+        return {_fields(line, self.separator)[-1] for line in tokens}
+
+    def sentence(self, block: _Block) -> Record:
+        tokens, lines = [], []
+        for number, line in block:
+            fields = _fields(line, self.separator)
+            if problem := self.source.decoding_problem(line):
+                return Malformed(self.origin, number, problem)
+            if len(fields) != self.width:
+                return Malformed(self.origin, number, _wrong_width(len(fields), f"most lines have {self.width}"))
+            if not (self.numbered and _RANGE_OR_EMPTY_NODE.fullmatch(fields[0])):
+                tokens.append(fields)
+                lines.append(number)
+        columns = [[fields[at] for fields in tokens] for at in range(self.width)]
+        return Row(self.origin, block[0][0], self.header, columns, lines)
+
+
+class _HeaderWithIds(Header):
+    def missing(self, column: Column) -> DataError:
+        if column != "words":
+            return super().missing(column)
+        return DataError(
+            f"{self.where}: the first column holds ids, and not the words. Set text in the task's declaration to the "
+            "number of their column, counted from 0, as in text = 1. Unless the tags come last, set label too."
+        )
+
+
+def _counts_up(firsts: Sequence[str]) -> bool:
+    """Whether the first fields of a sentence number its words."""
+    numbers = [field for field in firsts if not _RANGE_OR_EMPTY_NODE.fullmatch(field)]
+    start = int(numbers[0]) if numbers and numbers[0].isdecimal() and len(numbers[0]) < 20 else -1
+    return start >= 0 and numbers == [str(start + at) for at in range(len(numbers))]
+
+
+def _are_ids(sentences: Sequence[Sequence[str]]) -> bool:
+    """Whether the first fields are all numbers such as `3-1`, or the same throughout each sentence."""
+    if all(_ID.fullmatch(field) for firsts in sentences for field in firsts):
+        return True
+    return all(len(set(firsts)) == 1 for firsts in sentences) and max(map(len, sentences)) > 2
 
 
 def read_conllu(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
@@ -65,21 +146,9 @@ def _fields(line: str, separator: str | None) -> list[str]:
     return [field.strip(" ") for field in line.split(separator or "\t")]
 
 
-def _sentence(source: TextFile, origin: FileInfo, header: Header, block: _Block, separator: str | None) -> Record:
-    tokens = []
-    for number, line in block:
-        fields = _fields(line, separator)
-        if problem := source.decoding_problem(line):
-            return Malformed(origin, number, problem)
-        if len(fields) != header.width:
-            return Malformed(origin, number, _wrong_width(len(fields), f"most lines have {header.width}"))
-        tokens.append(fields)
-    return Row(origin, block[0][0], header, [list(column) for column in zip(*tokens, strict=True)])
-
-
 def _conllu_sentence(source: TextFile, origin: FileInfo, header: Header, block: _Block) -> Record:
     tokens: list[list[str]] = []
-    comments = {}
+    comments, lines = {}, []
     for number, line in block:
         if problem := source.decoding_problem(line):
             return Malformed(origin, number, problem)
@@ -92,13 +161,14 @@ def _conllu_sentence(source: TextFile, origin: FileInfo, header: Header, block: 
             return Malformed(origin, number, _wrong_width(len(fields), f"CoNLL-U has {header.width}"))
         if fields[0] == str(len(tokens) + 1):
             tokens.append(fields)
+            lines.append(number)
         elif not _RANGE_OR_EMPTY_NODE.fullmatch(fields[0]):
             problem = f"word {len(tokens) + 1} should come here. Look for a missing word, or a missing blank line."
             return Malformed(origin, number, problem)
     if not tokens:
         return Malformed(origin, block[0][0], "the sentence has no words. Remove it.")
     columns = [list(column) for column in zip(*tokens, strict=True)]
-    return Row(origin, block[0][0], header, [*columns, comments.get("sent_id"), comments.get("text")])
+    return Row(origin, block[0][0], header, [*columns, comments.get("sent_id"), comments.get("text")], lines)
 
 
 def _wrong_width(found: int, expected: str) -> str:

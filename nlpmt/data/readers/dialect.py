@@ -6,12 +6,12 @@ from nlpmt.errors import ConfigError
 
 Column = str | int
 
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a file is written. None means detect. The first five fields are also keys of a task's declaration."""
+    """How a file is written. None means detect. The first five fields and `sheet` are also a declaration's keys."""
 
     header: bool | None = None
     """Whether a table starts with a row of column names."""
@@ -27,10 +27,14 @@ class Dialect:
     """Those that the caller will ask for, optional ones too. They guide detection."""
     extra_fields: bool = False
     """Rows may be longer than the header."""
+    sheet: str | None = None
+    """The name of a workbook's sheet."""
+    fallback: "Dialect | None" = None
+    """The `quoting` and `decimal` of related files, for a file that does not show its own."""
 
     def __post_init__(self) -> None:
         if self.separator is not None:
-            separator = _SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
+            separator = SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
             if len(separator) != 1 or separator in '"\r\n':
                 raise ConfigError(
                     f"separator = {self.separator!r} cannot separate fields. "

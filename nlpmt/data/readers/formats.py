@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from nlpmt.data.readers import workbook
 from nlpmt.data.readers.columns import fold
 from nlpmt.data.readers.conll import read_conll, read_conllu
 from nlpmt.data.readers.dialect import DETECT, Dialect
+from nlpmt.data.readers.fasttext import is_fasttext, read_fasttext
 from nlpmt.data.readers.jsonfiles import read_json, read_jsonl
 from nlpmt.data.readers.parquet import read_parquet
 from nlpmt.data.readers.record import Record
@@ -28,6 +30,7 @@ _READERS: dict[str, Callable[[Path, Dialect], Iterator[Record]]] = {
     ".bio": read_conll,
     ".conllu": read_conllu,
     ".txt": read_text_or_table,
+    **dict.fromkeys(workbook.EXTENSIONS, workbook.read_workbook),
 }
 _AMBIGUOUS = (".tsv", ".tab", ".txt")  # tagged corpora use these extensions too
 _SAMPLE_LINES = 2000
@@ -45,6 +48,8 @@ def read_records(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
     The extension chooses the format, and whatever `dialect` leaves open is detected. A file that cannot be read raises
     a `UserError`. A malformed row is still a record, which raises one when it is asked for a column.
     """
+    if extension(path) not in _READERS.keys() - {".txt"} and is_fasttext(path, dialect):
+        return read_fasttext(path, dialect)
     if read := _READERS.get(extension(path)):
         return read(path, dialect)
     first_bytes(path)  # raises a better message for a missing file, a folder or a workbook

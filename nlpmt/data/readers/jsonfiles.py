@@ -1,29 +1,33 @@
 """Reads JSON lines and JSON documents, including SQuAD files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 from nlpmt.data.readers import jsonvalues, limits
-from nlpmt.data.readers.columns import shorten
+from nlpmt.data.readers.columns import fold, shorten
 from nlpmt.data.readers.dialect import DETECT, Dialect
 from nlpmt.data.readers.jsoncursor import Cursor
 from nlpmt.data.readers.record import FileInfo, Malformed, Object, Record
 from nlpmt.data.readers.source import TextFile, no_records, open_source
-from nlpmt.errors import BadRow
+from nlpmt.errors import BadRow, DataError
 
 _Shape = Literal["wrapper", "by id", "record"]
 
 _DOCUMENT_START = re.compile(r"\s*(?:\{[ \t]*[\r\n]\s*\"|\[\s*\{)")
+
+_BY_COLUMN = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:')
+_ORIENT = 'Save a pandas data frame with to_json(path, orient="records", lines=True).'
 
 
 def read_jsonl(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
     """One record for each line. An array or indented objects under this extension are read too."""
     source = open_source(path, dialect.encoding)
     with source.open() as file:
-        document = _DOCUMENT_START.match(file.read(4096))
+        head = file.read(4096)
+    document = _DOCUMENT_START.match(head) or _BY_COLUMN.match(head)
     return _document(source, dialect) if document and not _has_object_lines(source) else _lines(source, dialect)
 
 
@@ -56,7 +60,8 @@ def _parses(line: str) -> bool:
 def _record(origin: FileInfo, place: int | str, value: Any) -> Record:
     if isinstance(value, dict):
         return Object(origin, place, value)
-    return Malformed(origin, place, f'expected an object such as {{"text": "..."}}, but found {shorten(repr(value))}.')
+    problem = f'expected an object such as {{"text": "..."}}, but found {shorten(repr(value))}.'
+    return Malformed(origin, place, f"{problem} {_ORIENT}" if isinstance(value, list) else problem)
 
 
 def _lines(source: TextFile, dialect: Dialect) -> Iterator[Record]:
@@ -120,13 +125,26 @@ def _shape(source: TextFile, dialect: Dialect) -> _Shape:
     wanted = {column.partition(".")[0] for column in dialect.columns if isinstance(column, str)}
     members = []  # each key, and whether its value is an object
     with source.open() as file:
+        numbered = _BY_COLUMN.match(file.read(4096))
+    with source.open() as file:
         cursor = Cursor(source.path, file)
         for key in islice(cursor.members(), 100) if cursor.peek() == "{" else ():
             if key == "data" and cursor.peek() == "[":
                 return "wrapper"
-            members.append((key, isinstance(cursor.value()[0], dict)))
+            members.append((key, cursor.peek() == "{"))
+            if numbered and _are_columns(members, dialect):  # known before a column, which may be huge, is read
+                break
+            cursor.value()
+    if _are_columns(members, dialect) and (numbered or members[1:]):
+        raise DataError(f"{source.path} holds a table by columns, and not by rows. {_ORIENT}")
     mostly_objects = not members or 2 * sum(is_object for _, is_object in members) > len(members)
     return "by id" if mostly_objects and wanted.isdisjoint(key for key, _ in members) else "record"
+
+
+def _are_columns(members: Sequence[tuple[str | None, bool]], dialect: Dialect) -> bool:
+    """By default, pandas writes an object for each column."""
+    wanted = {fold(column) for column in dialect.columns if isinstance(column, str)}
+    return all(is_object for _, is_object in members) and any(fold(str(key)) in wanted for key, _ in members)
 
 
 def _is_article(value: dict[str, Any]) -> bool:

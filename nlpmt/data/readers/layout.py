@@ -3,14 +3,16 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from nlpmt.data.readers.columns import fold
 from nlpmt.data.readers.dialect import Dialect
 from nlpmt.data.readers.numbers import readings
-from nlpmt.data.readers.rows import Syntax, split_rows, tsv_is_quoted
+from nlpmt.data.readers.rows import RawRow, Syntax, TsvQuoting, split_rows, tsv_quoting
 from nlpmt.data.readers.source import TextFile, no_records
 from nlpmt.errors import DataError
 
@@ -41,14 +43,14 @@ class _SampleRow(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-class _TableSample:
+class TableSample:
     """The first rows that are not blank, split at one separator."""
 
-    def __init__(self, source: TextFile, syntax: Syntax, skip: int, dialect: Dialect) -> None:
-        self.path, self.syntax = source.path, syntax
+    def __init__(self, path: Path, syntax: Syntax, raw: Iterable[RawRow], dialect: Dialect) -> None:
+        self.path, self.syntax = path, syntax
         rows = (
             _SampleRow(number, number + len(lines) - 1, lines[0].split(syntax.separator) if cells is None else cells)
-            for number, lines, cells in split_rows(source, syntax, skip)
+            for number, lines, cells in raw
         )
         self.rows = list(islice((row for row in rows if "".join(row.cells).strip()), _SAMPLE_ROWS))
         widths = Counter(len(row.cells) for row in self.rows)
@@ -87,19 +89,69 @@ def detect_layout(source: TextFile, dialect: Dialect) -> TableLayout:
     syntax = sample.syntax
     top = sample.rows[sample.start()]
     if dialect.quoting is None and syntax.separator == "\t":
-        width = _named_width(top.cells) if sample.matches else sample.width
-        syntax = syntax._replace(quoting=tsv_is_quoted(source, top.first - 1, width))
+        syntax = syntax._replace(quoting=_quoting(source, sample).choose(source.path, dialect.fallback))
     elif syntax.separator not in "\t " and _padded(source, syntax, top):
         syntax = syntax._replace(padded=True)
     if syntax != sample.syntax:
-        sample = _TableSample(source, syntax, skip, dialect)
+        sample = TableSample(source.path, syntax, split_rows(source, syntax, skip), dialect)
+    return layout_of(sample, dialect, skip)
+
+
+def layout_of(sample: TableSample, dialect: Dialect, skip: int = 0) -> TableLayout:
     at = sample.start()
-    if not _has_header(source, sample, at, dialect):
-        return TableLayout(syntax, skip, sample.width, [])
+    if not _has_header(sample, at, dialect):
+        return TableLayout(sample.syntax, skip, sample.width, [])
     header = sample.rows[at]
     if at:
-        log.info("%s: the header is on line %d; the lines above it are taken for a title.", source.path, header.first)
-    return TableLayout(syntax, header.last, len(header.cells), header.cells)
+        _check_title(sample, at, dialect)
+    return TableLayout(sample.syntax, header.last, len(header.cells), header.cells)
+
+
+def quoting_of(source: TextFile, dialect: Dialect) -> TsvQuoting | None:
+    """None unless the file's cells are separated by tabs."""
+    sample, _ = _choose_separator(source, dialect)
+    return _quoting(source, sample) if sample.syntax.separator == "\t" and sample.width > 1 else None
+
+
+def _quoting(source: TextFile, sample: TableSample) -> TsvQuoting:
+    top = sample.rows[sample.start()]
+    return tsv_quoting(source, top.first - 1, _named_width(top.cells) if sample.matches else sample.width)
+
+
+def _check_title(sample: TableSample, at: int, dialect: Dialect) -> None:
+    """The rows above the header are dropped, so none of them may be data."""
+    above, header, below = sample.rows[:at], sample.rows[at], sample.rows[at + 1 :]
+    wanted = {fold(column) if isinstance(column, str) else column for column in dialect.columns}
+    columns = [place for place, name in enumerate(header.cells) if wanted & {place, fold(name.strip('"'))}]
+    columns = columns or list(range(_named_width(header.cells)))
+
+    def values(rows: Sequence[_SampleRow], place: int) -> list[str]:
+        return [row.cells[place].strip() for row in rows if place < len(row.cells)]
+
+    def is_full(row: _SampleRow) -> bool:
+        """A line such as `Exported:,2024` or `# a comment` is not."""
+        first = row.cells[0].strip()
+        remark = first.endswith(":") or first.startswith("# ")
+        return not remark and row.filled >= min(2, header.filled) and all(any(values([row], c)) for c in columns)
+
+    def is_like_data(row: _SampleRow) -> bool:
+        others = [*below, *(other for other in full if other is not row)]
+        cells = ((row.cells[place].strip(), values(others, place)) for place in columns if place < len(row.cells))
+        return any(cell in rest or (readings(cell) and _mostly_numbers(rest)) for cell, rest in cells)
+
+    full = list(filter(is_full, above))
+    # Where no name marks the header, the row that was taken for it may be data too.
+    suspects = full if sample.matches or dialect.header is None else [*full, header]
+    if data := next(filter(is_like_data, suspects), full[0] if len(full) > 2 and len(columns) == 1 else None):
+        raise DataError(
+            f"{sample.path}:{data.first}: this row looks like data, but the header seems to be on line {header.first}, "
+            "and the rows above a header are dropped as a title. Move the header to the top, or remove those rows."
+        )
+    note = f"{sample.path}: the header is on line {header.first}; the lines above it are taken for a title"
+    if full:
+        log.warning("%s. If line %d is data, move the header to the top.", note, full[0].first)
+    else:
+        log.info("%s.", note)
 
 
 def names_in_header(source: TextFile, dialect: Dialect) -> bool:
@@ -135,7 +187,7 @@ def _padded(source: TextFile, syntax: Syntax, top: _SampleRow) -> bool:
     return set(spaces[0]) == {True} and sum(below) >= 0.8 * len(below)
 
 
-def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[_TableSample, int]:
+def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[TableSample, int]:
     """The sample for the best separator, and the number of lines that Excel's `sep=` line takes up."""
     with source.open() as file:
         announced = _SEP_LINE.fullmatch(file.readline())
@@ -143,9 +195,10 @@ def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[_TableSample,
         announced = None
     skip = 1 if announced else 0
 
-    def sample(separator: str) -> _TableSample:
+    def sample(separator: str) -> TableSample:
         quoting = separator != "\t" if dialect.quoting is None else dialect.quoting
-        return _TableSample(source, Syntax(separator, quoting), skip, dialect)
+        syntax = Syntax(separator, quoting)
+        return TableSample(source.path, syntax, split_rows(source, syntax, skip), dialect)
 
     if given := dialect.separator or (announced and announced[1]):
         return sample(given), skip
@@ -159,7 +212,7 @@ def _choose_separator(source: TextFile, dialect: Dialect) -> tuple[_TableSample,
     return _best(samples, dialect), skip
 
 
-def _best(samples: list[_TableSample], dialect: Dialect) -> _TableSample:
+def _best(samples: list[TableSample], dialect: Dialect) -> TableSample:
     """The sample with the wanted names, or else the most regular. The first has the extension's separator."""
     named = max(samples, key=lambda sample: sample.matches)
     if named.matches:
@@ -172,7 +225,7 @@ def _best(samples: list[_TableSample], dialect: Dialect) -> _TableSample:
     return max(fitting, key=lambda s: (s.regularity, -_SEPARATORS.index(s.syntax.separator)), default=usual)
 
 
-def _has_header(source: TextFile, sample: _TableSample, at: int, dialect: Dialect) -> bool:
+def _has_header(sample: TableSample, at: int, dialect: Dialect) -> bool:
     if dialect.header is not None:
         return dialect.header
     if not dialect.columns or any(isinstance(column, str) for column in dialect.columns):
@@ -187,7 +240,7 @@ def _has_header(source: TextFile, sample: _TableSample, at: int, dialect: Dialec
     if len(verdicts) == 1 and top != [str(column) for column in range(len(top))]:
         return bool(verdicts.pop())
     raise DataError(
-        f"{source.path}:{sample.rows[at].first}: this line may be a header or the first row of data. "
+        f"{sample.path}:{sample.rows[at].first}: this line may be a header or the first row of data. "
         "Set header = 1 or header = 0 in the task's declaration."
     )
 
@@ -199,8 +252,12 @@ def _is_column_name(cell: str, below: list[str]) -> bool | None:
         return None
     if cell in values:
         return False
-    if sum(bool(readings(value)) for value in values) > 0.9 * len(values):
+    if _mostly_numbers(values):
         return not readings(cell)
     if len(values) >= 10 * len(set(values)):  # a few labels, and the cell is none of them
         return True
     return None
+
+
+def _mostly_numbers(values: Sequence[str]) -> bool:
+    return sum(bool(readings(value)) for value in values) > 0.9 * len(values)

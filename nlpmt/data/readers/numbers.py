@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 _PLAIN = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}", re.ASCII)  # plain too, but the point may group thousands
@@ -14,6 +16,10 @@ _FORMATS = {
     for mark, other in (".,", ",.")
 }
 _LONGEST = 400
+
+
+class StoredNumber(str):
+    """The text of a cell that a workbook holds as a number, so that its decimal mark is a point."""
 
 
 def plain_number(text: str) -> float | None:
@@ -41,3 +47,34 @@ def readings(text: str) -> dict[str, float]:
             if math.isfinite(value):
                 values[mark] = value / 100 if found["percent"] else value
     return values
+
+
+class DecimalMarks:
+    """What the cells of a column, each given with its place, show of its decimal mark."""
+
+    def __init__(self, cells: Iterable[tuple[str, object]]) -> None:
+        self.first: dict[str, str] = {}  # by mark: the first cell that can have no other, with its place
+        self._counts: Counter[str] = Counter()
+        self._ambiguous = 0
+        self._grouped = False  # some cell can only have a thousands separator
+        for where, cell in cells:
+            if type(cell) is str and (marks := cell.count(".") + cell.count(",")):
+                values = readings(cell)
+                self._ambiguous += len(set(values.values())) > 1
+                if len(values) == 1:
+                    [mark] = values
+                    self.first.setdefault(mark, f"{where} has {cell.strip()!r}")
+                    self._counts[mark] += 1
+                    self._grouped |= marks > 1
+
+    def settle(self, values: Mapping[str, float], usual: str | None) -> float | None:
+        """Which of a cell's `readings` holds, if that is clear. A few stray cells cannot multiply the others."""
+        as_decimal = min(values.values(), key=abs)
+        if not self.first:
+            return as_decimal if usual and values[usual] == as_decimal else None
+        mark, *others = self.first
+        sure = values[mark] == as_decimal or self._grouped or self._counts[mark] >= self._ambiguous
+        return values[mark] if sure and not others else None
+
+    def examples(self) -> str:
+        return f" ({' and '.join(self.first.values())})" if self.first else ""

@@ -1,19 +1,18 @@
 """Defines `Record`: one row, JSON object or sentence, with typed accessors whose errors name the file and line."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
-from nlpmt.data.readers import jsonvalues
+from nlpmt.data.readers import literals
 from nlpmt.data.readers.columns import Header, describe, fold, shorten
 from nlpmt.data.readers.dialect import Column
-from nlpmt.data.readers.numbers import plain_number, readings
+from nlpmt.data.readers.numbers import DecimalMarks, StoredNumber, plain_number, readings
 from nlpmt.errors import BadRow, DataError
 
-_ABSENT: Any = object()
+ABSENT: Any = object()
 
 
 @dataclass
@@ -25,22 +24,14 @@ class FileInfo:
     reread: Callable[[], Iterable["Record"]] = tuple  # reads the file's records again
     usual_decimal: str | None = "."  # the decimal mark to assume if a column does not show its own
     class_names: Callable[[Column], Sequence[str]] = lambda column: ()
-    _marks: dict[Column, set[str]] = field(default_factory=dict)
+    _marks: dict[Column, DecimalMarks] = field(default_factory=dict)
 
-    def decimal_marks(self, column: Column) -> set[str]:
-        """The decimal marks that the column's unambiguous values use."""
+    def decimal_marks(self, column: Column) -> DecimalMarks:
+        """What all the column's values show of its decimal mark."""
         if column not in self._marks:
-            self._marks[column] = set(islice(self._unambiguous_marks(column), 1000))
+            cells = ((row.where, row.value(column)) for row in self.reread() if well_formed(row) and row.has(column))
+            self._marks[column] = DecimalMarks(cells)
         return self._marks[column]
-
-    def _unambiguous_marks(self, column: Column) -> Iterator[str]:
-        for record in self.reread():
-            try:
-                value = record.value(column)
-            except BadRow:
-                continue
-            if isinstance(value, str) and ("." in value or "," in value) and len(marks := readings(value)) == 1:
-                yield from marks
 
 
 @dataclass(slots=True, init=False, eq=False, repr=False)
@@ -65,12 +56,12 @@ class Record:
     def has(self, column: Column) -> bool:
         """Whether the column exists and is not null. An empty cell is not null."""
         value = self._get(column)
-        return value is not _ABSENT and value is not None and value == value  # pandas writes null as NaN
+        return value is not ABSENT and value is not None and value == value  # pandas writes null as NaN
 
     def value(self, column: Column) -> Any:
         """A table cell's string, or a JSON or Parquet value, as it is."""
         value = self._get(column)
-        if value is _ABSENT:
+        if value is ABSENT:
             self._missing(column)
         return value
 
@@ -93,11 +84,11 @@ class Record:
     def number(self, column: Column) -> float:
         """A finite number."""
         value = self.value(column)
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(value, StoredNumber):
             plain = plain_number(value) if self._origin.decimal != "," else None
             return self._formatted_number(column, value) if plain is None else plain
         try:
-            if not isinstance(value, bool) and math.isfinite(value):
+            if not isinstance(value, bool | bytes) and math.isfinite(float(value)):
                 return float(value)
         except (TypeError, OverflowError):
             pass
@@ -116,11 +107,11 @@ class Record:
         return int(number)
 
     def items(self, column: Column) -> list[Any]:
-        """A list, which a table's cell holds as a JSON array."""
+        """A list, which a table's cell holds as JSON, pandas or NumPy write it."""
         value = self.value(column)
-        if isinstance(value, str) and value.lstrip().startswith("["):
+        if literals.starts_like_literal(value):
             try:
-                value = jsonvalues.parse(value)
+                value = literals.parse(value)
             except ValueError as error:
                 self._wrong_type(column, f'a list such as ["a", "b"] ({error})')
         if not isinstance(value, list):
@@ -129,7 +120,7 @@ class Record:
 
     def children(self, column: Column) -> list["Record"]:
         """The objects in a list, or the one object that the column holds."""
-        value = self.value(column)
+        value = literals.decoded(self.value(column))
         objects = [value] if isinstance(value, dict) else self.items(column)
         if not all(isinstance(item, dict) for item in objects):
             self._wrong_type(column, "a list of objects")
@@ -150,6 +141,9 @@ class Record:
     def _missing(self, column: Column) -> NoReturn:
         raise NotImplementedError
 
+    def _word_lines(self) -> Sequence[int]:
+        return ()
+
     def _wrong_type(self, column: Column, expected: str) -> NoReturn:
         value = self.value(column)
         found = "is null" if value is None else "is empty" if value == "" else f"holds {shorten(repr(value))}"
@@ -166,14 +160,12 @@ class Record:
         if len(set(values.values())) == 1:
             return values.popitem()[1]
         marks = self._origin.decimal_marks(column)
-        if len(marks) == 1:
-            return values[next(iter(marks))]
-        if not marks and (usual := self._origin.usual_decimal) and usual in text:
-            return values[usual]
+        if (value := marks.settle(values, self._origin.usual_decimal)) is not None:
+            return value
         # Not a BadRow: skipping would drop every row that is written this way.
         raise DataError(
             f"{self.where}: {text.strip()!r} in column {column!r} may mean {min(values.values(), key=abs):g} or "
-            f"{max(values.values(), key=abs):g}, and the rest of the column does not settle it. "
+            f"{max(values.values(), key=abs):g}, and the rest of the column does not settle it{marks.examples()}. "
             'Set decimal = "." or decimal = "," in the task\'s declaration.'
         )
 
@@ -184,6 +176,7 @@ class Row(Record):
 
     _header: Header
     _cells: Sequence[Any]
+    _lines: Sequence[int] = ()  # of a sentence's words
 
     def locate(self, column: Column) -> object:
         at = self._header.find(column)
@@ -194,10 +187,13 @@ class Row(Record):
         if at is not None:
             return self._cells[at] if at < len(self._cells) else ""
         if isinstance(column, int):
-            return self._cells[column] if 0 <= column < len(self._cells) else _ABSENT
+            return self._cells[column] if 0 <= column < len(self._cells) else ABSENT
         name, dot, rest = column.partition(".")
         at = self._header.find(name) if dot else None
-        return _ABSENT if at is None or at >= len(self._cells) else _lookup(self._cells[at], rest)
+        return ABSENT if at is None or at >= len(self._cells) else _lookup(literals.decoded(self._cells[at]), rest)
+
+    def _word_lines(self) -> Sequence[int]:
+        return self._lines
 
     def _missing(self, column: Column) -> NoReturn:
         if isinstance(column, str) and self._header.find(name := column.partition(".")[0]) is not None:
@@ -237,23 +233,8 @@ class Malformed(Record):
         self.fail(self._problem)
 
 
-class Watched(Record):
-    """Wraps a record, and adds each column that is read to `asked`."""
-
-    __slots__ = ("_asked", "_record")
-
-    def __init__(self, record: Record, asked: set[Column]) -> None:
-        self._origin = record._origin
-        self._place = record._place
-        self._record = record
-        self._asked = asked
-
-    def _get(self, column: Column) -> Any:
-        self._asked.add(column)
-        return self._record._get(column)
-
-    def _missing(self, column: Column) -> NoReturn:
-        self._record._missing(column)
+def well_formed(record: Record) -> bool:
+    return not isinstance(record, Malformed)
 
 
 def _lookup(value: Any, path: str) -> Any:
@@ -266,8 +247,8 @@ def _lookup(value: Any, path: str) -> Any:
     elif isinstance(value, dict):
         keys = [step] if step in value else [key for key in value if fold(key) == fold(step)]
         if len(keys) != 1:
-            return _ABSENT
+            return ABSENT
         inner = value[keys[0]]
     else:
-        return _ABSENT
+        return ABSENT
     return _lookup(inner, rest) if dot else inner

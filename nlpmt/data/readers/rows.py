@@ -1,15 +1,20 @@
 """Splits a table's lines into rows of cells, and detects whether a TSV file uses quoting."""
 
 import csv
+import logging
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from nlpmt.data.readers import limits
+from nlpmt.data.readers.dialect import Dialect
 from nlpmt.data.readers.source import TextFile
 from nlpmt.errors import DataError
+
+log = logging.getLogger(__name__)
 
 # The number of the row's first line, its lines, and its cells, which are None if its quotes do not pair up.
 RawRow = tuple[int, list[str], list[str] | None]
@@ -90,26 +95,47 @@ def _without_trailing_spaces(lines: list[str], syntax: Syntax) -> list[str] | No
         return None
 
 
-def tsv_is_quoted(source: TextFile, skip: int, width: int) -> bool:
-    """Whether a tab-separated file was written with quoting. Each row that holds a quote has a vote."""
+class TsvQuoting(NamedTuple):
+    """Whether a tab-separated file was written with quoting."""
+
+    quoted: bool
+    sure: bool  # some rows make sense in one reading only
+    doubtful_line: int | None = None  # the first with a quoted cell that makes sense in both
+
+    def choose(self, path: Path, fallback: Dialect | None) -> bool:
+        """A file that does not show it is read like the related ones."""
+        if fallback is None or fallback.quoting in (None, self.quoted):
+            return self.quoted
+        if self.sure and self.doubtful_line:
+            log.warning(
+                "%s:%d: the quotes around a cell are %s, unlike those in the task's other files. To read all alike, "
+                "set quoting = 1 or quoting = 0.",
+                *(path, self.doubtful_line, "dropped" if self.quoted else "kept"),
+            )
+        return self.quoted if self.sure else not self.quoted
+
+
+def tsv_quoting(source: TextFile, skip: int, width: int) -> TsvQuoting:
+    """Each row that holds a quote has a vote."""
     with source.open() as file:
         if not any('"' in line for line in file):
-            return False
+            return TsvQuoting(False, sure=False)
     votes = {True: 0, False: 0, None: 0}
-    rows = 0
+    rows, doubtful = 0, None
     try:
-        for _, lines, cells in split_rows(source, Syntax("\t", quoting=True), skip):
+        for number, lines, cells in split_rows(source, Syntax("\t", quoting=True), skip):
             rows += bool(lines[0].strip())
             if '"' in lines[0]:
-                votes[_vote(lines, cells, width)] += 1
+                votes[vote := _vote(lines, cells, width)] += 1
+                doubtful = doubtful or (number if vote is None else None)
                 if votes[True] + votes[False] >= 1000:
                     break
     except DataError:
-        return False
+        return TsvQuoting(False, True, doubtful)
     if votes[True] or votes[False]:
-        return votes[True] > votes[False]
+        return TsvQuoting(votes[True] > votes[False], True, doubtful)
     # Quotes that no cell needed still count as quoting if they are on every row or follow Excel's rule.
-    return votes[None] >= max(2, rows - 1) or _quotes_go_with_commas(source, skip)
+    return TsvQuoting(votes[None] >= max(2, rows - 1) or _quotes_go_with_commas(source, skip), False, doubtful)
 
 
 def could_be_rows(lines: list[str], width: int) -> bool:

@@ -25,8 +25,8 @@ _CHUNK = 1 << 20
 _GZIP = b"\x1f\x8b"
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1e]")
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a spreadsheet workbook or a zip archive. Save the sheet as CSV (UTF-8), or unpack the archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV (UTF-8)",
+    b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, name it .xlsx, or unpack the archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV, or name the file .xls",
     b"PAR1\x15": "a Parquet file. Give it the extension .parquet",
     b"%PDF-": "a PDF document. Export its data as CSV or JSON lines",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",

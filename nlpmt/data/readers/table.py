@@ -1,8 +1,8 @@
 """Reads CSV and TSV tables, and plain text."""
 
 import math
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from nlpmt.data.readers.columns import Header, fold
@@ -10,7 +10,7 @@ from nlpmt.data.readers.dialect import DETECT, Dialect
 from nlpmt.data.readers.layout import TableLayout, detect_layout, names_in_header
 from nlpmt.data.readers.numbers import readings
 from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
-from nlpmt.data.readers.rows import QUOTE_REMEDY, could_be_rows, split_rows
+from nlpmt.data.readers.rows import QUOTE_REMEDY, RawRow, could_be_rows, split_rows
 from nlpmt.data.readers.source import TextFile, nonempty, open_source
 
 _TOTAL_LABELS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Grand total", "Sum"})
@@ -47,28 +47,41 @@ def _lines(source: TextFile, dialect: Dialect) -> Iterator[Record]:
 
 
 def _table(source: TextFile, dialect: Dialect) -> Iterator[Record]:
-    return nonempty(source.path, _rows(source, detect_layout(source, dialect), dialect))
+    layout = detect_layout(source, dialect)
+    rows = partial(split_rows, source, layout.syntax, layout.skip)
+    undecodable = source.decoding_problem if source.damaged else None
+    return nonempty(source.path, table_records(source.path, rows, layout, dialect, undecodable))
 
 
-def _rows(source: TextFile, layout: TableLayout, dialect: Dialect) -> Iterator[Record]:
+def table_records(
+    path: Path,
+    rows: Callable[[], Iterator[RawRow]],
+    layout: TableLayout,
+    dialect: Dialect,
+    undecodable: Callable[[str], str | None] | None = None,
+) -> Iterator[Record]:
+    """`rows` reads those below the header. `undecodable` finds the invalid bytes of a file that has some."""
     # Locales that separate with semicolons write one thousand as 1.000, so the point cannot be assumed there.
-    usual_decimal = None if layout.syntax.separator == ";" else "."
-    origin = FileInfo(source.path, dialect.decimal, lambda: _rows(source, layout, dialect), usual_decimal)
-    header = Header(f"{source.path}:{max(1, layout.skip)}", layout.names, layout.width)
-    width, damaged = layout.width, source.damaged
-    totals_line = cache(lambda: _totals_line(source, layout))
+    commas = layout.syntax.separator == ";" or (dialect.fallback is not None and dialect.fallback.decimal == ",")
+    reread = partial(table_records, path, rows, layout, dialect, undecodable)
+    origin = FileInfo(path, dialect.decimal, reread, None if commas else ".")
+    header = Header(f"{path}:{max(1, layout.skip)}", layout.names, layout.width)
+    width = layout.width
+    totals_line = cache(lambda: _totals_line(rows(), layout))
     repeated = layout.names if width > 1 else None
-    for number, lines, cells in split_rows(source, layout.syntax, layout.skip):
+    for number, lines, cells in rows():
         if cells is None:
             problem: str | None = f"a quoted cell does not end where it should. {QUOTE_REMEDY}"
         elif not cells or (not cells[0].strip() and not "".join(cells).strip()):
             continue
         elif cells[0] in _TOTAL_LABELS and number == totals_line():
             problem = "this row sums up the others, and is not an example. Remove it."
-        elif len(cells) == width and len(lines) == 1 and cells != repeated and not damaged:
+        elif len(cells) == width and len(lines) == 1 and cells != repeated and not undecodable:
             problem = None
         else:
-            problem = source.decoding_problem("".join(lines)) or _row_problem(cells, lines, layout, dialect)
+            problem = (undecodable("".join(lines)) if undecodable else None) or _row_problem(
+                cells, lines, layout, dialect
+            )
         yield Malformed(origin, number, problem) if problem else Row(origin, number, header, cells or ())
 
 
@@ -92,11 +105,11 @@ def _row_problem(cells: list[str], lines: list[str], layout: TableLayout, dialec
     return f"{row} has {fields}, but {'the header has' if layout.names else 'most rows have'} {layout.width}. {remedy}"
 
 
-def _totals_line(source: TextFile, layout: TableLayout) -> int | None:
+def _totals_line(rows: Iterator[RawRow], layout: TableLayout) -> int | None:
     """The line of the last row, if all the cells after its first are empty or the sums of their columns."""
     sums = [0.0] * layout.width
     line, last = None, list[str]()
-    for number, _, cells in split_rows(source, layout.syntax, layout.skip):
+    for number, _, cells in rows:
         if cells and len(cells) == layout.width and "".join(cells).strip():
             for at, cell in enumerate(last):
                 sums[at] += min(readings(cell).values(), key=abs, default=0.0)

@@ -1,26 +1,36 @@
 """Base classes and the loss of the kinds with named classes."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from heapq import nlargest
 from itertools import islice
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from nlpmt.batch import Batch, Outputs
+from nlpmt.config.keys import shared_value
 from nlpmt.console import log
 from nlpmt.data import Example
-from nlpmt.errors import DataError
+from nlpmt.data.readers import literals
+from nlpmt.errors import ConfigError, DataError, suggest
 from nlpmt.kinds.shared import sections
+from nlpmt.kinds.shared.flags import flagged
+from nlpmt.kinds.shared.overviews import SingleLabel
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import class_metrics
 from nlpmt.tasks import Declaration, Task, labels
 from nlpmt.tasks.declared import first_records
+from nlpmt.tasks.missing import USUAL_MARKERS, is_marker, remedy_for
+from nlpmt.tasks.overview import Overview
 
 
 class LabelledDeclaration(Declaration):
-    shared_keys: ClassVar[Sequence[str]] = ("text_b", "label", "labels")
+    shared_keys: ClassVar[Sequence[str]] = ("text_b", "label", "labels", "positive_label")
 
     def task_attributes(self) -> dict[str, Any]:
         return super().task_attributes() | ({"labels": self.labels} if self.labels else {})
@@ -40,11 +50,40 @@ class LabelledTask(Task):
 
     def label_ids(self, example: Example) -> list[int]:
         """`labels_of` as positions in `labels`. An unknown name fails the example."""
-        try:
-            return labels.label_ids(self.labels, self.labels_of(example))
-        except ValueError as error:
-            unseen = "" if type(self).labels else " (the labels are those of the training file, unless `labels` is set)"
-            example.fail(f"{str(error).rstrip('.')}{unseen}")
+        return [self._label_position(example, label) for label in self.labels_of(example)]
+
+    def _find(self, label: object) -> int | None:
+        """Where a declaration names the labels, and none is a number, a whole number is a position among them."""
+        position = labels.find_label(self.labels, label)
+        if position is None and self._numbered and re.fullmatch("[0-9]{1,9}", number := labels.spelling(label)):
+            return int(number) if int(number) < len(self.labels) else None
+        return position
+
+    @cached_property
+    def _numbered(self) -> bool:
+        names = self.declaration and self.declaration.labels
+        return bool(names) and not any(name.lstrip("+-").isdecimal() for name in names or ())
+
+    def _label_position(self, example: Example, label: object) -> int:
+        if (position := self._find(label)) is not None:
+            return position
+        problem = f"{(name := labels.spelling(label))!r} is not one of the task's labels"
+        if self.declaration and is_marker(name, USUAL_MARKERS):
+            example.fail(f"{problem}. {remedy_for(name)}")
+        if self._numbered and name.isdecimal():
+            example.fail(f"{problem}, and their positions count from 0 to {len(self.labels) - 1}")
+        unseen = "" if type(self).labels else " (the labels are those of the training file, unless `labels` is set)"
+        example.fail(f"{problem}. {suggest(name, self.labels).rstrip('.')}{unseen}")
+
+    def _positive(self) -> int | None:
+        """The position of the class that `f1`, `precision` and `recall` score; None where they are averages."""
+        if (name := shared_value(self.declaration, "positive_label")) is None or not self.labels:
+            return 1 if len(self.labels) == 2 else None
+        if (position := self._find(name)) is None:
+            raise ConfigError(
+                f"tasks.{self.name}.positive_label: there is no label {name!r}. {suggest(name, self.labels)}"
+            )
+        return position
 
     def label_names(self, example: Example) -> list[str]:
         """`labels_of` as the task spells them; while the labels are still unknown, as the file does."""
@@ -68,7 +107,8 @@ class LabelledTask(Task):
         if len(names) < 2:
             found = f"only the label {names[0]!r}" if names else "no label"
             raise DataError(f"The training data of {self.name} has {found}. Check the label column, or set `labels`.")
-        if not self.labels and (twin := next((name for name in names if name.isalnum() and f"{name}." in names), None)):
+        twins = (name for name in names if name.isalnum() and f"{name}." in spellings)
+        if not self.labels and (twin := next(twins, None)):
             log.warning("%s: %r and %r are two labels. If they are one, mend the file.", self.name, twin, f"{twin}.")
         return {"labels": list(names), "label_counts": labels.counts_by_label(names, spellings)}
 
@@ -77,8 +117,9 @@ class LabelledTask(Task):
         return labels.class_weights(self.name, self.options.head, self.labels, self.label_counts)
 
     def named(self, probabilities: Sequence[float]) -> dict[str, float]:
-        """One number for each label, by the label's name."""
-        return dict(zip(self.labels, probabilities, strict=True))
+        """One number for each label, by the label's name; with `write_top_k`, only the largest, in descending order."""
+        pairs = zip(self.labels, probabilities, strict=True)
+        return dict(nlargest(k, pairs, key=itemgetter(1)) if (k := self.options.write_top_k) else pairs)
 
 
 class SingleLabelTask(LabelledTask):
@@ -86,10 +127,16 @@ class SingleLabelTask(LabelledTask):
 
     metrics: Sequence[str] = ("accuracy",)
     report_section = sections.Labels()
+    _overview: type[Overview] = SingleLabel
 
     def _check_label(self, example: Example) -> None:
+        if self.declaration and labels.find_label(self.labels, example.label) is None:
+            items = flagged(example, example.label, self.declaration.labels or ())
+            items = literals.decoded(example.label) if items is None else items
+            example.label = items[0] if isinstance(items, list) and len(items) == 1 else example.label
         if isinstance(example.label, list | tuple | dict):
-            example.fail(f"the label must be one name, not {example.label!r}")
+            several = " (for any number of them, set kind = multilabel)" if self.declaration else ""
+            example.fail(f"the label must be one name, not {example.label!r}{several}")
         if example.label is not None:
             [example.label] = self.label_names(example)
 
@@ -103,7 +150,12 @@ class SingleLabelTask(LabelledTask):
         return {"gold": batch["labels"].tolist(), "predicted": out["logits"].argmax(-1).tolist()}
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        return class_metrics(len(self.labels))
+        return class_metrics(len(self.labels), self._positive(), only_present=self.declaration is not None)
+
+    def reported_metrics(self) -> list[str]:
+        """To name a positive class is to ask for its scores."""
+        asked = shared_value(self.declaration, "positive_label") and self.declaration and not self.declaration.metrics
+        return list(dict.fromkeys([*super().reported_metrics(), *(("f1", "precision", "recall") if asked else ())]))
 
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         rows = zip(out["logits"].argmax(-1).tolist(), self._probabilities(out["logits"]).tolist(), strict=True)

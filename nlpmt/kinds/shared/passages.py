@@ -1,5 +1,6 @@
 """The geometry of extractive QA: windows over a passage, and spans between its characters and its tokens."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -53,6 +54,20 @@ def covering_tokens(offsets: Sequence[Span], start: int, end: int) -> Span | Non
     """The first and last token that hold any of these characters."""
     inside = [number for number, (left, right) in enumerate(offsets) if left < right and left < end and right > start]
     return (inside[0], inside[-1]) if inside else None
+
+
+def find_answer(text: str, answer: str, near: int) -> Span | None:
+    """An answer's characters. Its white space may differ from the passage's, as after a copy by hand."""
+    if not text.startswith(answer, max(near, 0)) and len(words := answer.split()) > 1:
+        spaced = re.compile(r"\s+".join(map(re.escape, words)))
+        if near >= 0 and (found := spaced.match(text, near)):
+            return found.span()
+        if answer not in text:
+            return min(
+                (found.span() for found in spaced.finditer(text)), key=lambda at: abs(at[0] - near), default=None
+            )
+    start = nearest_occurrence(text, answer, near)
+    return None if start is None else (start, start + len(answer))
 
 
 def nearest_occurrence(text: str, answer: str, near: int) -> int | None:

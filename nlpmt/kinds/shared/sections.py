@@ -39,7 +39,8 @@ class Labels(ReportSection):
 class LabelSets(ReportSection):
     def error(self, line: Line) -> float:
         wrong = set(line["label"]) ^ set(line["prediction"])
-        return max((abs((name in line["label"]) - line["probabilities"][name]) for name in wrong), default=0.0)
+        shares = {name: line["probabilities"].get(name, float(name in line["prediction"])) for name in wrong}
+        return max((abs((name in line["label"]) - share) for name, share in shares.items()), default=0.0)
 
 
 class Numbers(ReportSection):
@@ -53,7 +54,7 @@ class Tags(ReportSection):
     """A sentence's error is that of its worst word."""
 
     def confusions(self, line: Line) -> Iterable[tuple[str, str]]:
-        return zip(line["label"], line["prediction"], strict=True)
+        return (pair for pair in zip(line["label"], line["prediction"], strict=True) if pair[0] is not None)
 
     def error(self, line: Line) -> float:
         return max(self._word_errors(line), default=0.0)
@@ -65,7 +66,7 @@ class Tags(ReportSection):
 
     def _word_errors(self, line: Line) -> list[float]:
         words = zip(line["label"], line["prediction"], line["confidence"], strict=True)
-        return [0.0 if gold == predicted else confidence for gold, predicted, confidence in words]
+        return [0.0 if gold in (predicted, None) else confidence for gold, predicted, confidence in words]
 
 
 class Answers(ReportSection):

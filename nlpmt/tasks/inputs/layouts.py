@@ -15,9 +15,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from nlpmt.console import log
 from nlpmt.data import Column, Dialect, Example, Record, extension
-from nlpmt.data.readers.record import Watched
+from nlpmt.data.readers import workbook
+from nlpmt.data.readers.views import Watched
 from nlpmt.errors import DataError
 from nlpmt.tasks.base import Task, checked_inputs
+from nlpmt.tasks.declaration import dialect_of, reader_of
 from nlpmt.tasks.files import DataFile, Parse
 from nlpmt.tasks.inputs.fields import Fields
 
@@ -25,6 +27,7 @@ Read = Callable[[], Iterable[Example]]
 SPLIT = "test"  # the one that may be labelled or not
 _SAMPLE = 200
 _FORMATS = {name: name for name in (".csv", ".txt", ".parquet", ".conllu")}
+_FORMATS |= dict.fromkeys(workbook.EXTENSIONS, ".xlsx")
 _FORMATS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), ".json") | dict.fromkeys((".conll", ".iob", ".bio"), ".conll")
 
 
@@ -58,7 +61,7 @@ class _Search:
     def __init__(self, task: Task, path: Path, scratch: Path) -> None:
         self.task, self.path, self.scratch = task, path, scratch
         self.fields = Fields(task)
-        self.reader = self.fields.declaration.read
+        self.reader = reader_of(self.fields.declaration)
         self._first_records = cache(lambda read, dialect: list(islice(read(path, dialect), _SAMPLE)))
         self.complaints: dict[str, str] = {}
 
@@ -72,7 +75,9 @@ class _Search:
             fits.append(fit)
         dialect = Dialect(columns=self.fields.columns)
         if declared := task.declaration:
-            dialect = replace(dialect, encoding=declared.encoding, decimal=declared.decimal)
+            dialect = replace(
+                dialect, encoding=declared.encoding, decimal=declared.decimal, sheet=dialect_of(declared).sheet
+            )
         table = DataFile(str(self.path), self.fields, dialect, self.reader)
         has_names = bool(self._trial("a table", table))
         fits = [fit for fit in fits if has_names or self._needs_no_names(fit)]
@@ -223,7 +228,9 @@ def _missing_file(read: Read) -> Path | None:
 def _renamed(read: Read, path: Path, name: str) -> Iterator[Example]:
     with _called(path, name):
         for example in read():
-            yield replace(example, where=example.where.replace(str(path), name))
+            renamed = copy(example)
+            renamed.where = example.where.replace(str(path), name)
+            yield renamed
 
 
 @contextmanager

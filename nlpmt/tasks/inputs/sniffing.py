@@ -20,6 +20,8 @@ def sniff_format(task: Task, path: Path) -> str:
         head = file.read(_HEAD)
     if head.startswith(b"PAR1"):
         return "parquet"
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return "xlsx"
     text = head.decode(bom_encoding(head) or "utf-8", "replace").lstrip("\ufeff")
     if _JSON.match(text):
         return "json"

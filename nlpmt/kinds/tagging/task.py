@@ -1,24 +1,32 @@
-"""The `tagging` kind: one tag for each word."""
+"""The tagging task: its checks, its encoding, its head and its scores."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Outputs
-from nlpmt.data import Dialect, Example, Features, Record, Tokenizer, Tokens, read_tagged
+from nlpmt.config.keys import shared_value
+from nlpmt.data import Example, Features, Tokenizer, Tokens
+from nlpmt.data.example import word_place
+from nlpmt.errors import BadRow, ConfigError
 from nlpmt.kinds.shared import sections
-from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, LabelledTask
+from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledTask
+from nlpmt.kinds.tagging.declaration import TaggingDeclaration
+from nlpmt.kinds.tagging.overview import ENTITY_METRICS, TagOverview
 from nlpmt.metrics import Metric
-from nlpmt.metrics.tags import are_bio, tag_columns, tag_metrics
+from nlpmt.metrics.tag_schemes import TagScheme, scheme_of
+from nlpmt.metrics.tags import tag_columns, tag_metrics
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
-from nlpmt.tasks import list_or_text, register_kind
+from nlpmt.tasks import register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, longest_input, probe_texts, require_head
-from nlpmt.tasks.labels import counts_by_label, distinct_labels
+from nlpmt.tasks.labels import counts_by_label, distinct_labels, label_key, spelling
+from nlpmt.tasks.missing import markers_of
 from nlpmt.tasks.texts import longest_text, with_labels
+
+NO_CLASS = -100  # which torch's cross-entropy ignores
 
 
 class TaggingHead(ScorerHead):
@@ -29,25 +37,15 @@ class TaggingHead(ScorerHead):
         return HeadOutput(loss_sum, count, {"logits": words.like(logits)})
 
 
-class TaggingDeclaration(LabelledDeclaration):
-    """Words and tags, each as a list or with spaces between them."""
+class WordCrossEntropy(CrossEntropy):
+    """Leaves out the words whose gold is `NO_CLASS`."""
 
-    shared_keys = ("label", "labels")
-    usual_columns = {"text": ("words", "tokens", "text"), "label": ("tags", "ner_tags", "labels", "label", "upos")}
-
-    @staticmethod
-    def read(path: Path, dialect: Dialect) -> Iterator[Record]:
-        return read_tagged(path, dialect)
-
-    def from_list(self, items: list[Any]) -> Mapping[str, Any]:
-        return {"text": items}
-
-    def read_text(self, record: Record) -> Any:
-        return list_or_text(record, self.column(record, "text"))
-
-    def complete(self, example: Example, record: Record) -> None:
-        if record.has(column := self.column(record, "label")):
-            example.label = list_or_text(record, column)
+    def forward(self, logits: Tensor, gold: Tensor | None) -> tuple[Tensor | float, Tensor | float]:
+        if gold is None:
+            return 0.0, 0.0
+        total = nn.functional.cross_entropy(logits.float(), gold, self.weights, ignore_index=NO_CLASS, reduction="sum")
+        known = gold != NO_CLASS
+        return total, (known if self.weights is None else self.weights[gold.clamp(min=0)] * known).sum()
 
 
 @register_kind("tagging")
@@ -55,17 +53,34 @@ class TaggingTask(LabelledTask):
     """An example's `text` is a list of words, and its label a list of as many tags.
 
     A word is read at its first sub-word. `out["logits"]` and `batch["labels"]` are `Ragged`, with one entry per word.
+    The label is -100 for a word that has no tag, or one that training lacks.
     """
 
     declared_with = TaggingDeclaration
     report_section = sections.Tags()
     exportable = True
     metrics: Sequence[str] = ()
-    """By default `accuracy`; for BIO tags, the entities' `f1`, `precision` and `recall` before it."""
+    """By default `accuracy`; for tags that mark entities, their `f1`, `precision` and `recall` before it."""
     labels_differ_by_case = True
+    _overview = TagOverview
+    _reads_whole_texts = True
 
     def labels_of(self, example: Example) -> Iterable[object]:
         return example.label
+
+    def label_names(self, example: Example) -> list[str]:
+        return [name for tag in self.labels_of(example) if (name := self._name(tag)) is not None]
+
+    def label_ids(self, example: Example) -> list[int]:
+        positions = (None if tag is None else self._find(tag) for tag in self.labels_of(example))
+        return [NO_CLASS if position is None else position for position in positions]
+
+    def _name(self, tag: object) -> str | None:
+        """As the task spells it, or else as the file does. None for a word that has no tag."""
+        if tag is None or ((markers := markers_of(self.declaration)) and label_key(tag) in markers | {""}):
+            return None
+        position = self._find(tag) if self.labels else None
+        return spelling(tag) if position is None else self.labels[position]
 
     def check(self, example: Example, split: str) -> None:
         example.text = example.text.split() if isinstance(example.text, str) else list(example.text)
@@ -77,13 +92,48 @@ class TaggingTask(LabelledTask):
             example.label = example.label.split() if isinstance(example.label, str) else example.label
             if not isinstance(example.label, list | tuple):
                 example.fail(f"the label must be a list of tags, not {example.label!r}")
+            if nested := [tag for tag in example.label if isinstance(tag, list | dict)]:
+                example.fail(f"the label lists spans such as {nested[0]!r:.60}, and tagging needs a tag for each word")
             if len(example.label) != len(example.text):
                 example.fail(f"there are {len(example.text)} words and {len(example.label)} tags")
-            example.label = self.label_names(example)
+            example.label = list(map(self._name, example.label))
+            scheme = self._scheme
+            for tag in dict.fromkeys(example.label):
+                try:
+                    self._check_tag(example, tag, split, scheme)
+                except BadRow as error:
+                    place = word_place(example, example.label.index(tag))
+                    raise BadRow(place + str(error).removeprefix(example.where)) from None
+
+    def _check_tag(self, example: Example, tag: str | None, split: str, scheme: TagScheme | None) -> None:
+        """A tag that training lacks is scored as wrong, unless the labels were given."""
+        if not tag and not markers_of(self.declaration):
+            example.fail('a word has no tag (missing_labels = [""] leaves such words out)')
+        if not (tag and self.labels):
+            return
+        if split == "train" or type(self).labels:
+            self._label_position(example, tag)
+        if scheme and not scheme.split(tag) and self._counts_entities():
+            example.fail(
+                f"the tag {tag!r} is neither O nor marked as the other {scheme.name(self.labels)} tags are, so "
+                "entities cannot be scored (list it in missing_labels if it means no tag, or set metrics = [accuracy] "
+                "to score words alone)"
+            )
+
+    @property
+    def _scheme(self) -> TagScheme | None:
+        return scheme_of(tuple(self.labels))
+
+    def _counts_entities(self) -> bool:
+        return not set(ENTITY_METRICS).isdisjoint(self.reported_metrics())
 
     def survey(self, examples: Iterable[Example]) -> dict[str, Any]:
         found = super().survey(examples)
-        if self.labels or not are_bio(found["labels"]):
+        if (
+            self.labels
+            or not (scheme := scheme_of(tuple(found["labels"])))
+            or not all(map(scheme.split, found["labels"]))
+        ):
             return found
         # Some tag sets give letter case a meaning, but B-PER and b-per are one tag.
         spellings = dict(zip(found["labels"], found["label_counts"], strict=True))
@@ -100,7 +150,7 @@ class TaggingTask(LabelledTask):
 
     def build_head(self, backbone: Backbone) -> Head:
         scorer = token_scorer(backbone, self.options.head, len(self.labels))
-        return TaggingHead(scorer, CrossEntropy(self.class_weights()))
+        return TaggingHead(scorer, WordCrossEntropy(self.class_weights()))
 
     @classmethod
     def head_keys(cls) -> Collection[str]:
@@ -121,21 +171,28 @@ class TaggingTask(LabelledTask):
         return ExportForm(auto_class, "token-classification", probes, ask, limit, config, notes=[note])
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
-        predicted = out["logits"].like(out["logits"].values.argmax(-1))
-        return tag_columns(self.labels, batch["labels"].tolist(), predicted.tolist())
+        gold: list[Any] = batch["labels"].tolist()
+        predicted = out["logits"].like(out["logits"].values.argmax(-1)).tolist()
+        for row in (row for row, ids in enumerate(gold) if NO_CLASS in ids):
+            words = zip(gold[row], self.labels_of(batch["examples"][row]), predicted[row], strict=True)
+            scored = [(tag if known == NO_CLASS else known, own) for known, tag, own in words if tag is not None]
+            gold[row], predicted[row] = [tag for tag, _ in scored], [own for _, own in scored]
+        return tag_columns(self.labels, gold, predicted)
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        return tag_metrics(self.labels)
+        if self._scheme and shared_value(self.declaration, "positive_label"):
+            raise ConfigError(f"tasks.{self.name}.positive_label does not apply to tags that mark entities. Remove it.")
+        return tag_metrics(self.labels, self._positive(), only_present=self.declaration is not None)
 
     def reported_metrics(self) -> list[str]:
-        usual = ("f1", "precision", "recall", "accuracy") if are_bio(self.labels) else ("accuracy",)
+        usual = ("f1", "precision", "recall", "accuracy") if self._scheme else ("accuracy",)
         return list(dict.fromkeys([*(() if self.metrics else usual), *super().reported_metrics()]))
 
     @property
     def main_metric(self) -> str:
         if self.metrics or self.val_metric or self.options.val_metric:
             return super().main_metric
-        return "f1" if are_bio(self.labels) else "accuracy"
+        return "f1" if self._scheme else "accuracy"
 
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         return [

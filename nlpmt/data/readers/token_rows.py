@@ -1,0 +1,97 @@
+"""Groups the rows of a table that has one token on each into sentences."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+
+from nlpmt.data.readers import limits, literals
+from nlpmt.data.readers.dialect import Column
+from nlpmt.data.readers.record import Malformed, Record, well_formed
+from nlpmt.data.readers.views import TokenRows
+from nlpmt.errors import DataError
+
+_USUAL_IDS = ("sentence_id", "sent_id", "sentence_idx", "sentence #", "sentence_number")
+_SAMPLE_ROWS = 1000
+_FEWEST_ROWS = 3
+
+
+def by_sentence(
+    records: Iterator[Record], columns: Callable[[Record], tuple[Column, Column]], sentence_id: Column | None
+) -> Iterator[Record]:
+    """Records that are sentences already pass as they are. `columns` gives a record's words and tags."""
+    head = list(islice(records, _SAMPLE_ROWS))
+    rows, sample = chain(head, records), list(filter(well_formed, head))
+    if not sample:
+        return rows
+    first = sample[0]
+    words, tags = listed = columns(first)
+    if not _holds_tokens(sample, words, tags):
+        return rows
+    labelled = any(row.has(tags) for row in sample)
+    for column in _USUAL_IDS if sentence_id is None else [sentence_id]:
+        if any(row.has(column) for row in sample):
+            return _by_id(rows, column, listed)
+    if not labelled:  # a list of words to tag
+        return rows
+    if sentence_id is not None:
+        first.value(sentence_id)
+    if any(_blank_line_between(*pair) for pair in pairwise(head)):
+        return _grouped(rows, _blank_line_between, listed)
+    if len(sample) < _FEWEST_ROWS:
+        return rows
+    raise DataError(
+        f"{first.where}: each row holds one word, and nothing says where a sentence ends. Set sentence_id, in the "
+        "task's declaration, to the column that numbers the sentences."
+    )
+
+
+def _holds_tokens(rows: Sequence[Record], words: Column, tags: Column) -> bool:
+    """A token may hold a space, and a tag hardly ever does."""
+
+    def share_of_single(column: Column) -> float:
+        cells = [literals.decoded(row.value(column)) for row in rows if row.has(column)]
+        return sum(not isinstance(cell, list) and len(str(cell).split()) < 2 for cell in cells) / (len(cells) or 1)
+
+    return share_of_single(words) > 0.8 and (share_of_single(tags) > 0.99 or not any(row.has(tags) for row in rows))
+
+
+def _blank_line_between(row: Record, following: Record) -> bool:
+    return isinstance(row._place, int) and isinstance(following._place, int) and following._place > row._place + 1
+
+
+def _by_id(rows: Iterable[Record], column: Column, listed: Sequence[Column]) -> Iterator[Record]:
+    """A row without an id goes on with the sentence above it."""
+
+    def id_of(row: Record) -> str:
+        return row.text(column).strip() if well_formed(row) and row.has(column) else ""
+
+    seen: dict[str, str] = {}
+    for sentence in _grouped(rows, lambda first, row: id_of(row) not in ("", id_of(first)), listed, from_first=True):
+        if (name := id_of(sentence)) and name in seen:
+            raise DataError(
+                f"{sentence.where}: the sentence {name!r} began at {seen[name]}, and others came between. Put the rows "
+                "of a sentence together, or set sentence_id to a column in which no two sentences are alike."
+            )
+        seen[name] = sentence.where
+        yield sentence
+
+
+def _grouped(
+    rows: Iterable[Record], parts: Callable[[Record, Record], bool], listed: Sequence[Column], from_first: bool = False
+) -> Iterator[Record]:
+    """`parts` says whether a row starts a sentence, given the row before it or else the first of its sentence."""
+    sentence: list[Record] = []
+    for row in rows:
+        if sentence and parts(sentence[0 if from_first else -1], row):
+            yield _sentence(sentence, listed)
+            sentence = []
+        sentence.append(row)
+        if len(sentence) > limits.SENTENCE_LENGTH:
+            raise DataError(
+                f"{sentence[0].where}: the sentence is longer than the limit of {limits.SENTENCE_LENGTH:,} rows. "
+                "Check sentence_id."
+            )
+    yield _sentence(sentence, listed)
+
+
+def _sentence(rows: Sequence[Record], listed: Sequence[Column]) -> Record:
+    return next((row for row in rows if isinstance(row, Malformed)), None) or TokenRows(rows, listed)

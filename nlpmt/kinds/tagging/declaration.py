@@ -1,0 +1,50 @@
+"""Reads a tagged sentence from a record, or from a row for each of its words."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nlpmt.config.schema import run_key
+from nlpmt.data import Column, Dialect, Example, Record, read_tagged
+from nlpmt.data.readers.token_rows import by_sentence
+from nlpmt.kinds.shared.labelled import LabelledDeclaration
+from nlpmt.tasks import list_or_text
+
+
+@dataclass(frozen=True)
+class TaggingDeclaration(LabelledDeclaration):
+    """Words and tags, each as a list or with spaces between them."""
+
+    sentence_id: Column | None = run_key(
+        None, "In a table with a word on each row: the column that says which sentence it is in.", low=0
+    )
+
+    shared_keys = ("label", "labels", "positive_label")
+    usual_columns = {
+        "text": ("words", "tokens", "text", "word", "token"),
+        "label": ("tags", "ner_tags", "labels", "label", "upos", "tag"),
+        "sentence_id": (),
+    }
+
+    @staticmethod
+    def read(path: Path, dialect: Dialect) -> Iterator[Record]:
+        return read_tagged(path, dialect)
+
+    def _regrouped(self, records: Iterator[Record]) -> Iterator[Record]:
+        return by_sentence(records, lambda row: (self.column(row, "text"), self.column(row, "label")), self.sentence_id)
+
+    def from_list(self, items: list[Any]) -> Mapping[str, Any]:
+        return {"text": items}
+
+    def read_text(self, record: Record) -> Any:
+        words = list_or_text(record, column := self.column(record, "text"))
+        if isinstance(cell := record.value(column), str) and not any(isinstance(word, str) for word in words):
+            return cell if words else words  # a sentence such as "[ 1 ]"
+        return words
+
+    def complete(self, example: Example, record: Record) -> None:
+        if record.has(column := self.column(record, "label")):
+            example.label = list_or_text(record, column)
+        if example.text and example.label is not None and not any(tag or tag == 0 for tag in example.label):
+            example.label = None

@@ -1,0 +1,76 @@
+"""Recognises the tag sets that mark entities, and finds the entities in a sentence by the rules of conlleval."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+# Each mark in BIOES's terms: BILOU has Last and Unit, and BMES has Middle, and sometimes Whole.
+_ROLES = {"b": "b", "i": "i", "m": "i", "e": "e", "l": "e", "s": "s", "u": "s", "w": "s"}
+_PATTERNS = {
+    False: re.compile(r"(?P<mark>[BIMELSUW])(?:[-_](?P<type>.+))?", re.IGNORECASE),
+    True: re.compile(r"(?:(?P<type>.+)[-_])?(?P<mark>[BIMELSUW])", re.IGNORECASE),
+}
+
+
+@dataclass(frozen=True)
+class TagScheme:
+    behind: bool = False
+    """The mark follows the type, as in `PER-B`."""
+
+    def split(self, tag: str) -> tuple[str, str] | None:
+        """The tag's mark, in lower case, and its type. None for a stray tag."""
+        return _split(tag, self.behind)
+
+    def entities(self, tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+        """The start, exclusive end and type, in lower case, of each. A tag that continues nothing starts one."""
+        start, current = 0, None
+        for place, tag in enumerate([*tags, "O"]):
+            mark, kind = self.split(tag) or ("o", "")
+            role, kind = _ROLES.get(mark, "o"), kind.casefold()
+            if current is not None and (role in "obs" or kind != current):
+                yield start, place, current
+                current = None
+            if current is None and role != "o":
+                start, current = place, kind
+            if role in "es":
+                yield start, place + 1, kind
+                current = None
+
+    def name(self, tags: Sequence[str]) -> str:
+        """By its marks. Only sentences can tell IOB1 from BIO, and they are scored alike."""
+        marks = {parts[0] for parts in map(self.split, tags) if parts}
+        for letters, name in (
+            ("lu", "BILOU"),
+            ("mw", "BMES"),
+            ("s", "BIOES"),
+            ("b", "BIOES" if "e" in marks else "BIO"),
+        ):
+            if marks.intersection(letters):
+                return name
+        return "IOE" if "e" in marks else "IO"
+
+
+@lru_cache(maxsize=4096)
+def _split(tag: str, behind: bool) -> tuple[str, str] | None:
+    if tag in ("O", "o"):
+        return "o", ""
+    found = _PATTERNS[behind].fullmatch(tag)
+    return found and (found["mark"].lower(), found["type"] or "")
+
+
+@lru_cache(maxsize=64)
+def scheme_of(tags: tuple[str, ...]) -> TagScheme | None:
+    """The scheme of a tag set that marks entities, even if some of its tags are stray."""
+    scheme = max((TagScheme(False), TagScheme(True)), key=lambda own: sum(bool(own.split(tag)) for tag in tags))
+    marked = [parts for parts in map(scheme.split, tags) if parts]
+    marks, typed = {mark for mark, _ in marked}, {mark for mark, kind in marked if kind}
+    if len(marked) == len(tags):
+        found = bool(marks & {"b", "i"} or (typed and "o" in marks))
+    elif typed & {"b", "i"}:
+        found = "O" in tags or 2 * len(marked) >= len(tags)
+    elif typed:
+        found = "O" in tags and 3 * len(marked) >= 2 * len(tags)
+    else:  # single letters are also the parts of speech of several treebanks
+        found = "b" in marks and 3 * len(marked) >= 2 * len(tags)
+    return scheme if found else None
