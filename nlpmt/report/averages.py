@@ -42,13 +42,13 @@ def missing(benchmark: str, row: TableRow) -> list[str]:
 
 
 def average(benchmark: str, row: TableRow) -> tuple[float, float | None] | None:
-    """The score and, where every task has the same seeds, its spread over them."""
+    """The score and, where every task has the same seeds and folds, its spread over them."""
     if missing(benchmark, row):
         return None
     tasks = [
-        {trial.seed: fmean(trial.metrics[metric] for metric in metrics) for trial in row.groups[task].trials}
+        {(t.seed, t.folds): fmean(t.metrics[metric] for metric in metrics) for t in row.groups[task].trials}
         for task, metrics in BENCHMARKS[benchmark].items()
     ]
     if all(scores.keys() == tasks[0].keys() for scores in tasks):
-        return mean_and_spread([fmean(scores[seed] for scores in tasks) for seed in tasks[0]])
+        return mean_and_spread([fmean(scores[run] for scores in tasks) for run in tasks[0]])
     return fmean(fmean(scores.values()) for scores in tasks), None

@@ -18,7 +18,10 @@ _DENSE_COLUMNS = 16
 
 @dataclass(frozen=True)
 class Resampled:
-    """One side of a comparison: each seed's score, and as `[seeds, resamples]` its score on each resample."""
+    """One side of a comparison: each seed's score, and as `[seeds, resamples]` its score on each resample.
+
+    With folds, both are means over the seed's folds.
+    """
 
     scores: np.ndarray
     resamples: np.ndarray
@@ -45,6 +48,16 @@ def resample(runs: Sequence[Statistics], count: int = RESAMPLES, seed: int = 0) 
         sums = np.split(stacked @ weights.T, np.cumsum(widths)[:-1])
         scores.append([run.score(own.T) for run, own in zip(runs, sums, strict=True)])
     return np.concatenate(scores, axis=1)
+
+
+def resample_fold(runs: Sequence[Statistics], fold: int, count: int = RESAMPLES) -> np.ndarray:
+    """As `resample`, with draws that are independent of the other folds'.
+
+    The bootstrap's variance is too small by (n - 1) / n. That matters in a small fold, however many there are.
+    """
+    scores, units = resample(runs, count, seed=fold), runs[0].matrix.shape[0]
+    centres = scores.mean(1, keepdims=True)
+    return centres + (scores - centres) * math.sqrt(units / max(units - 1, 1))
 
 
 def interval(ours: Resampled, theirs: Resampled, paired: bool) -> Interval:

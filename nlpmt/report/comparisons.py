@@ -11,9 +11,9 @@ from nlpmt.report import bootstrap
 from nlpmt.report.evidence import Evidence
 from nlpmt.report.groups import Group, TableRow, differing, shown
 from nlpmt.report.runs import LeftOut
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, ROUTE
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, OF_ONE_CLASS, ROUTE
 
-FEWEST_UNITS = 20
+FEWEST_UNITS, FEWEST_IN_A_FOLD = 20, 5
 Pairs = dict[Group, Group | None]
 """The baseline of each group that should have one."""
 
@@ -66,17 +66,42 @@ def compare(group: Group, baseline: Group | None, metric: str, evidence: Mapping
     if baseline is None:
         return Comparison(group, None, reason="no baseline has this task with otherwise the same settings")
     ours, theirs = evidence[group], evidence[baseline]
-    data = f"{group.trials[0].split} data {DIGEST}"
-    read = ours.examples is not None and theirs.examples is not None
-    if group.settings.get(data) != baseline.settings.get(data) or (read and ours.examples != theirs.examples):
-        return Comparison(group, baseline, reason="the two sides scored different examples")
+    if reason := _not_comparable(group, baseline, metric, ours, theirs):
+        return Comparison(group, baseline, reason=reason)
     gain = fmean(group.values(metric)) - fmean(baseline.values(metric))
-    if not (ours.resampled and theirs.resampled):
-        return Comparison(group, baseline, gain, reason=ours.problem or theirs.problem or "")
-    if ours.units < FEWEST_UNITS:
-        return Comparison(group, baseline, gain, reason=f"fewer than {FEWEST_UNITS} examples or groups to resample")
-    paired = [trial.seed[0] for trial in group.trials] == [trial.seed[0] for trial in baseline.trials]
-    return Comparison(group, baseline, gain, bootstrap.interval(ours.resampled, theirs.resampled, paired))
+    if reason := ours.problem or theirs.problem or _not_resampled(group, baseline, ours.units):
+        return Comparison(group, baseline, gain, reason=reason)
+    assert ours.resampled and theirs.resampled
+    seeds = [[{trial.seed[0] for trial in folds} for folds in side.by_seed()] for side in (group, baseline)]
+    return Comparison(group, baseline, gain, bootstrap.interval(ours.resampled, theirs.resampled, seeds[0] == seeds[1]))
+
+
+def _not_comparable(group: Group, baseline: Group, metric: str, ours: Evidence, theirs: Evidence) -> str | None:
+    """Why not even the difference of the means is given."""
+    sides = (group, baseline)
+    scored = [{trial.example_set: trial.checksum for trial in side.trials} for side in sides]
+    folds = [{fold for trial in side.trials for fold in trial.folds} for side in sides]
+    # A task that only one side cuts into folds, such as an intermediate one, is a part of what is compared.
+    cut_alike = set.intersection(*({(fold.task, fold.total) for fold in own} for own in folds))
+    if scored[0].keys() != scored[1].keys() or any((f.task, f.total) in cut_alike for f in folds[0] ^ folds[1]):
+        return "the two sides have different folds"
+    if scored[0] != scored[1] or any(theirs.examples.get(name, own) != own for name, own in ours.examples.items()):
+        return "the two sides scored different examples"
+    if metric in OF_ONE_CLASS and len({side.positive_label for side in sides} - {None}) > 1:
+        return "the two sides have different positive classes"
+    return None
+
+
+def _not_resampled(group: Group, baseline: Group, units: Sequence[int]) -> str | None:
+    if not (group.by_seed() and baseline.by_seed()):
+        return "some folds have fewer seeds than others"
+    if units[1:] and group.trials[0].split == "train":
+        return "the train splits of the folds overlap"
+    if sum(units) < FEWEST_UNITS:
+        return f"fewer than {FEWEST_UNITS} examples or groups to resample"
+    if min(units) < FEWEST_IN_A_FOLD:
+        return f"a fold has fewer than {FEWEST_IN_A_FOLD} examples or groups to resample"
+    return None
 
 
 def _groups(rows: Sequence[TableRow]) -> list[Group]:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -41,7 +42,7 @@ def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -
     """None if no run validated twice. The groups are drawn in order, and `salt` makes the SVG's ids unique."""
     panels = list(dict.fromkeys([("val", measure.name), ("val", "loss"), ("train", "loss")]))
     histories = {group: list(map(_validations, group.trials)) for group in colours}
-    if not any(len(history) > 1 for seeds in histories.values() for history in seeds):
+    if not any(len(history) > 1 for runs in histories.values() for history in runs):
         return None
     with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # about missing glyphs, which browsers have
         matplotlib.rcdefaults()
@@ -49,9 +50,11 @@ def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -
         figure = Figure(figsize=(11, 2.7))
         figure.subplots_adjust(left=0.045, right=0.99, top=0.89, bottom=0.17, wspace=0.2)
         for axes, (side, metric) in zip(figure.subplots(1, len(panels)), panels, strict=True):
-            for group, seeds in histories.items():
-                _draw(axes, [_curve(history, side, Measure(metric)) for history in seeds], colours[group])
-            axes.set(title=f"{'Validation' if side == 'val' else 'Training'} {printable(metric)}", xlabel="step")
+            for group, runs in histories.items():
+                curves = [_curve(history, side, Measure(metric)) for history in runs]
+                _draw(axes, curves, _mean_of_folds(curves) if group.folds else _mean(curves), colours[group])
+            title = printable(measure.title if metric == measure.name else metric)
+            axes.set(title=f"{'Validation' if side == 'val' else 'Training'} {title}", xlabel="step")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         stream = io.StringIO()
@@ -60,15 +63,27 @@ def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -
     return svg[svg.index("<svg") :].replace('<g id="', f'<g id="{salt}-')
 
 
-def _draw(axes: Axes, seeds: Sequence[Curve], colour: str) -> None:
-    """The mean ends with the shortest seed, or it would jump when the weak ones stop early."""
-    if len(seeds) > 1:
-        for curve in seeds:
+def _draw(axes: Axes, runs: Sequence[Curve], mean: Curve, colour: str) -> None:
+    if len(runs) > 1:
+        for curve in runs:
             marker = "." if len(curve) == 1 else ""
             axes.plot(list(curve), list(curve.values()), color=colour, alpha=0.25, linewidth=0.7, marker=marker)
-    steps = [step for step in seeds[0] if all(step in curve for curve in seeds)]
-    means = [fmean(curve[step] for curve in seeds) for step in steps]
-    axes.plot(steps, means, color=colour, linewidth=1.7, marker="o" if len(steps) <= 12 else "", markersize=3, zorder=3)
+    marker = "o" if len(mean) <= 12 else ""
+    axes.plot(list(mean), list(mean.values()), color=colour, linewidth=1.7, marker=marker, markersize=3, zorder=3)
+
+
+def _mean(runs: Sequence[Curve]) -> Curve:
+    """It ends with the shortest run, or it would jump when the weak ones stop early."""
+    return {step: fmean(curve[step] for curve in runs) for step in runs[0] if all(step in curve for curve in runs)}
+
+
+def _mean_of_folds(runs: Sequence[Curve]) -> Curve:
+    """Folds differ in size, so their epochs end at different steps. All are read at those of the shortest run."""
+    if not all(runs):
+        return {}
+    steps = list(min(runs, key=max))
+    means = np.mean([np.interp(steps, list(curve), list(curve.values())) for curve in runs], axis=0)
+    return dict(zip(steps, means.tolist(), strict=True))
 
 
 def _validations(trial: ScoredTrial) -> dict[int, dict]:

@@ -1,10 +1,10 @@
-"""Reads one task's predictions and per-example statistics, and keeps what the intervals and the page need."""
+"""Checks one task's scores against their per-example statistics, and keeps what the intervals and the page need."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -13,30 +13,14 @@ from nlpmt.metrics import Line, ReportSection
 from nlpmt.metrics.sufficient_stats import Statistics
 from nlpmt.report import bootstrap, mistakes
 from nlpmt.report.groups import Group
+from nlpmt.report.predictions import ScoredExamples, Unusable, examples_in, read_examples, read_predictions
 from nlpmt.report.trials import ScoredTrial
 from nlpmt.run_files import predictions_file
 from nlpmt.runs import example_stats
 from nlpmt.runs.example_stats import ExampleStats
-from nlpmt.runs.reader import UnreadableFile
 
-_EXAMPLE_FIELDS = ("idx", "label", "text", "text_b", "choices", "group")
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 """What lines raise that do not have the shape of their kind."""
-
-
-class Unusable(Exception):
-    """The predictions give no interval. The message says why."""
-
-
-def read_predictions(trial: ScoredTrial) -> Sequence[Line]:
-    name = predictions_file(trial.task, trial.split)
-    try:
-        lines = trial.run.folder.predictions(trial.task, trial.split)
-    except UnreadableFile as error:
-        raise Unusable(error.brief) from None
-    if len(lines) != trial.examples or not lines:
-        raise Unusable(f"{name} has {len(lines):,} lines for {trial.examples:,} examples")
-    return lines
 
 
 @dataclass
@@ -45,11 +29,13 @@ class Evidence:
 
     problem: str | None = None
     """Why the predictions can give no interval."""
-    examples: int | None = None
-    """The same number for groups that scored the same examples."""
-    units: int = 0
+    examples: dict[int | None, int] = field(default_factory=dict)
+    """For each of the group's example sets that could be read, its fingerprint."""
+    units: list[int] = field(default_factory=list)
+    """For each example set, the number of examples or groups to resample."""
     resampled: bootstrap.Resampled | None = None
     confusion: mistakes.Confusion | None = None
+    confused_pairs: mistakes.ConfusedPairs | None = None
     errors: list[mistakes.Mistake] = field(default_factory=list)
     error_is_confidence: bool = True
     higher_is_better: bool | None = None
@@ -57,64 +43,83 @@ class Evidence:
 
 
 def gather(groups: Sequence[Group], metric: str, compared: Collection[Group]) -> dict[Group, Evidence]:
-    known: list[Any] = []
     found = {group: Evidence() for group in groups}
-    statistics = {group: _examine(group, metric, found[group], known) for group in groups}
-    for examples in range(len(known)):
-        alike = [g for g in groups if g in compared and statistics[g] and found[g].examples == examples]
-        resamples = iter(bootstrap.resample([run for group in alike for run in statistics[group]]) if alike else ())
-        for group in alike:
-            own = np.array([next(resamples) for _ in group.trials])
-            found[group].resampled = bootstrap.Resampled(np.array(group.values(metric)), own)
+    alike: dict[tuple[int | None, int], dict[ScoredTrial, Statistics]] = defaultdict(dict)
+    for group in groups:
+        statistics = _examine(group, metric, found[group])
+        for trial in statistics if group in compared else ():
+            alike[trial.example_set, found[group].examples[trial.example_set]][trial] = statistics[trial]
+    resamples = {trial: own for (fold, _), runs in alike.items() for trial, own in _resample(runs, fold).items()}
+    for group in groups:
+        if group.trials[0] in resamples and (seeds := group.by_seed()):
+            scores = np.mean([[trial.metrics[metric] for trial in folds] for folds in seeds], axis=1)
+            own = np.mean([[resamples[trial] for trial in folds] for folds in seeds], axis=1)
+            found[group].resampled = bootstrap.Resampled(scores, own)
     return found
 
 
-def _examine(group: Group, metric: str, evidence: Evidence, known: list[Any]) -> list[Statistics]:
-    trial, seeds, checked = group.trials[0], [], []
+def _resample(runs: Mapping[ScoredTrial, Statistics], fold: int | None) -> dict[ScoredTrial, np.ndarray]:
+    statistics = list(runs.values())
+    scores = bootstrap.resample(statistics) if fold is None else bootstrap.resample_fold(statistics, fold)
+    return dict(zip(runs, scores, strict=True))
+
+
+def _examine(group: Group, metric: str, evidence: Evidence) -> dict[ScoredTrial, Statistics]:
+    trial, checked, sets = group.trials[0], {}, []
     try:
-        for trial in group.trials:
-            lines = read_predictions(trial)
-            examples = [[line.get(key) for line in lines] for key in _EXAMPLE_FIELDS]
-            if evidence.examples is None:
-                known += [] if examples in known else [examples]
-                evidence.examples = known.index(examples)
-            elif examples != known[evidence.examples]:
-                raise Unusable(f"its examples are not those of {group.trials[0].run.name}")
-            seeds.append(stats := stats_of(trial, metric, lines))
-            if found := stats.statistics.get(metric):
-                value, stored = found.value(), trial.metrics[metric]
-                if not math.isclose(value, stored, rel_tol=1e-6, abs_tol=1e-7):
-                    raise Unusable(f"its predictions give {metric} = {value:.6g}, and results.json has {stored:.6g}")
-                checked.append(found)
+        for name, trials in group.example_sets().items():
+            runs = []
+            for trial in trials:
+                examples, stats = _read(trial, metric)
+                if evidence.examples.setdefault(name, examples.fingerprint) != examples.fingerprint:
+                    raise Unusable(f"its examples are not those of {trials[0].run.name}")
+                runs.append(stats)
+                if found := stats.statistics.get(metric):
+                    _check(found.value(), trial, metric)
+                    checked[trial] = found.summed_by(np.array(stats.units), max(stats.units) + 1)
+            sets.append((examples.ids, runs))
     except Unusable as error:
         evidence.problem = f"{trial.run.name}: {error}"
-        return []
+        return {}
     except MALFORMED:
         evidence.problem = f"the predictions do not have the fields of a {trial.scored_with['kind']} task"
-        return []
-    evidence.confusion, evidence.errors = mistakes.confusion(seeds), mistakes.worst_mistakes(seeds, examples[0])
-    evidence.error_is_confidence, evidence.units = stats.error_is_confidence, max(stats.units) + 1
+        return {}
+    every = [run for _, runs in sets for run in runs]
+    evidence.confusion, evidence.confused_pairs = mistakes.confusion(every), mistakes.confused_pairs(every)
+    evidence.errors, evidence.error_is_confidence = mistakes.worst_mistakes(sets), stats.error_is_confidence
+    evidence.units = [max(runs[0].units) + 1 for _, runs in sets]
     evidence.higher_is_better = stats.higher_is_better.get(metric)
-    if len(checked) < len(seeds):
+    if len(checked) < len(group.trials):
         evidence.problem = f"{metric} has no per-example statistics"
-        return []
-    return [found.summed_by(np.array(stats.units), evidence.units) for found in checked]
+        return {}
+    return checked
 
 
-def stats_of(trial: ScoredTrial, metric: str, lines: Sequence[Line]) -> ExampleStats:
-    """Those that the run stored. What it did not store, its prediction lines may give."""
-    kind, predictions = trial.scored_with["kind"], trial.run.folder.path / predictions_file(trial.task, trial.split)
-    if (stored := example_stats.load(predictions, metric)) is None:
-        return stats_from_lines(kind, metric, lines)
-    if not stored.statistics:  # a plugin may keep a usual metric outside its tally
-        with suppress(*MALFORMED):
-            stored.statistics = stats_from_lines(kind, metric, lines).statistics
-    return stored
+def _check(value: float, trial: ScoredTrial, metric: str) -> None:
+    if not math.isclose(value, stored := trial.metrics[metric], rel_tol=1e-6, abs_tol=1e-7):
+        raise Unusable(f"its predictions give {metric} = {value:.6g}, and results.json has {stored:.6g}")
 
 
-def stats_from_lines(kind: str, metric: str, lines: Sequence[Line]) -> ExampleStats:
+def _read(trial: ScoredTrial, metric: str) -> tuple[ScoredExamples, ExampleStats]:
+    """The statistics that the run stored. What it did not store, its prediction lines may give."""
+    stats = example_stats.load(trial.run.folder.path / predictions_file(trial.task, trial.split), metric)
+    if stats and stats.statistics:
+        return read_examples(trial), stats
+    kind, lines = trial.scored_with["kind"], read_predictions(trial)
+    if stats is None:
+        return examples_in(lines), stats_from_lines(kind, metric, lines, trial.positive_label)
+    with suppress(*MALFORMED):  # a plugin may keep a usual metric outside its tally
+        stats.statistics = stats_from_lines(kind, metric, lines, trial.positive_label).statistics
+    return examples_in(lines), stats
+
+
+def stats_from_lines(kind: str, metric: str, lines: Sequence[Line], positive: str | None = None) -> ExampleStats:
     section, read = READERS.get(kind, (ReportSection(), lambda lines: ({}, {})))
-    stats, (tally, metrics) = example_stats.apply_section(section, lines), read(lines)
+    stats = example_stats.apply_section(section, lines)
+    if positive and "probabilities" in lines[0]:  # the readers take the second of two classes for the positive one
+        classes = sorted(lines[0]["probabilities"], key=lambda name: name == positive)
+        lines = [{**lines[0], "probabilities": classes}, *lines[1:]]
+    tally, metrics = read(lines)
     if metric in metrics and (statistics := metrics[metric].statistics):
         stats.statistics[metric] = statistics(tally)
     return stats

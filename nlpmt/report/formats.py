@@ -14,9 +14,13 @@ from nlpmt import extras, storage
 from nlpmt.console import plain_text
 from nlpmt.errors import UserError
 from nlpmt.report import averages, tables, text
-from nlpmt.report.groups import mean_and_spread, shown
+from nlpmt.report.folds import fold_text
+from nlpmt.report.groups import Group, mean_and_spread, shown
 from nlpmt.report.study import Study
 from nlpmt.report.tables import Cell, Figure, Table
+from nlpmt.report.trials import OF_ONE_CLASS
+
+_CLASSES = "report-classes.csv"
 
 
 def terminal(study: Study, width: int) -> str:
@@ -61,7 +65,8 @@ def latex(study: Study) -> str:
         if not isinstance(value, Figure):
             return text.latex(value)
         mean = rf"\mathbf{{{value.text}}}" if value.best else value.text
-        return f"${mean}" + (value.spread and rf" \pm {value.spread}") + (f"$ ({value.seeds})" if value.seeds else "$")
+        spread, size = value.spread and rf" \pm {value.spread}", value.size and f" ({text.latex(value.size)})"
+        return f"${mean}{spread}${size}"
 
     lines = [r"% Needs \usepackage{booktabs}."]
     lines += [f"% {text.printable(note)}" for note in study.notes()]
@@ -83,6 +88,7 @@ def groups_csv(study: Study) -> str:
     keys = study.rows[0].differences if study.rows else []
     header = ["setting", "task", "split", "metric", "seeds", "mean", "sd"]
     header += ["baseline", "difference", "low", "high", "verdict", "reason", *keys]
+    added = ["fold_count", "run_count"] * study.has_folds + _positive_column(study)
     lines: list[list[object]] = []
     for row in study.rows:
         for task, group in row.groups.items():
@@ -94,22 +100,41 @@ def groups_csv(study: Study) -> str:
                     verdict = found.verdict(measure.higher_is_better)
                     compared = [found.baseline and found.baseline.label, found.gain, *bounds, verdict, found.reason]
                 score = mean_and_spread(group.values(metric))
-                lines.append([row.label, task, study.split, metric, len(group.trials), *score, *compared, *settings])
+                last = _added_cells(added, group, metric, fold_count=group.folds or None, run_count=len(group.trials))
+                lines.append([row.label, task, study.split, metric, group.seeds, *score, *compared, *settings, *last])
         for name in averages.BENCHMARKS:
             if average := averages.average(name, row):
                 lines.append([row.label, name, study.split, "average", None, *average])
-    return _csv(header, lines)
+    return _csv(header + added, lines)
 
 
 def runs_csv(study: Study) -> str:
-    lines: list[list[object]] = [
-        [trial.run.name, "counted", group.label, group.task, study.split, tables.seed_text(trial.seed), metric, value]
-        for group in study.all_groups
-        for trial in group.trials
-        for metric, value in trial.metrics.items()
-    ]
+    header = ["run", "state", "setting", "task", "split", "seed", "metric", "value", "reason"]
+    added = ["fold"] * study.has_folds + _positive_column(study)
+    lines: list[list[object]] = []
+    for group in study.all_groups:
+        for trial in group.trials:
+            run = [trial.run.name, "counted", group.label, group.task, study.split, text.seed_text(trial.seed)]
+            for metric, value in trial.metrics.items():
+                last = _added_cells(added, group, metric, fold=fold_text(trial.folds))
+                lines.append([*run, metric, value, None, *last])
     lines += [[run.name, run.state, *[None] * 6, run.reason] for run in study.left_out]
-    return _csv(["run", "state", "setting", "task", "split", "seed", "metric", "value", "reason"], lines)
+    return _csv(header + added, lines)
+
+
+def classes_csv(study: Study) -> str:
+    header = ["setting", "task", "split", "class", "precision", "recall", "f1", "support", "runs"]
+    return _csv(header, ([g.label, g.task, study.split, *score] for g, own in study.classes.items() for score in own))
+
+
+def _positive_column(study: Study) -> list[str]:
+    return ["positive_class"] * any(group.positive_label is not None for group in study.all_groups)
+
+
+def _added_cells(columns: Sequence[str], group: Group, metric: str, **cells: object) -> list[object]:
+    """For the last columns, which a file has only where some run fills them."""
+    cells["positive_class"] = group.positive_label if metric in OF_ONE_CLASS else None
+    return [cells[name] for name in columns]
 
 
 def _csv(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
@@ -135,7 +160,10 @@ def _headers(table: Table) -> Iterator[tuple[str, str]]:
 def write_report(study: Study, folder: Path) -> list[Path]:
     """The page comes last, as only it needs the optional libraries."""
     forms = {"report.csv": groups_csv, "report-runs.csv": runs_csv, "report.md": markdown, "report.tex": latex}
+    forms |= {_CLASSES: classes_csv} if study.classes else {}
     written = [_write(folder / name, form(study)) for name, form in forms.items()]
+    if not study.classes and (folder / _CLASSES).is_file():  # an earlier report's
+        (folder / _CLASSES).unlink(missing_ok=True)
     extras.require("report.html", "matplotlib", "jinja2")
     from nlpmt.report.page import render
 

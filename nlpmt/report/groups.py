@@ -1,4 +1,4 @@
-"""Groups the trials that differ only in seed, and puts groups of different tasks with equal settings in one row."""
+"""Groups the trials that differ only in seed and fold, and puts groups with equal settings in one row."""
 
 import json
 import re
@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any, TypeVar
 
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, ScoredTrial
+from nlpmt.report.folds import Fold, folds_in
+from nlpmt.report.text import plural
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, ScoredTrial, tasks_of
 
 Item = TypeVar("Item")
 Settings = Mapping[str, Any]
@@ -16,13 +18,15 @@ Settings = Mapping[str, Any]
 
 @dataclass(eq=False)
 class Group:
-    """One trial for each seed, in the order of the seeds."""
+    """One trial for each seed and fold, in that order."""
 
     task: str
     trials: list[ScoredTrial]
     settings: Settings
     repeats: list[tuple[ScoredTrial, ScoredTrial]]
-    """Further trials of a seed, each with the one that counts."""
+    """Further trials of a seed and fold, each with the one that counts."""
+    unaffected_by: list[str]
+    """Tasks whose folds repeated this one's training without changing it, as another target's do."""
     label: str = ""
 
     def values(self, metric: str) -> list[float]:
@@ -30,6 +34,43 @@ class Group:
 
     def metrics(self) -> list[str]:
         return [name for name in self.trials[0].metrics if all(name in trial.metrics for trial in self.trials)]
+
+    @property
+    def seeds(self) -> int:
+        return len({trial.seed for trial in self.trials})
+
+    @property
+    def folds(self) -> int:
+        """0 without cross-validation."""
+        return len({trial.folds for trial in self.trials} - {()})
+
+    @property
+    def positive_label(self) -> str | None:
+        return next((trial.positive_label for trial in self.trials if trial.positive_label is not None), None)
+
+    def size(self) -> str:
+        """What the mean is over, in words."""
+        runs, seeds, folds = len(self.trials), plural(self.seeds, "seed"), plural(self.folds, "fold")
+        if not self.folds:
+            return seeds
+        if runs != self.folds * self.seeds:
+            return f"{runs} runs of {folds} and {seeds}"
+        return folds if self.seeds == 1 else f"{folds} × {seeds}"
+
+    def by_fold(self) -> dict[tuple[Fold, ...], list[ScoredTrial]]:
+        return dict(sorted(_split(self.trials, lambda trial: trial.folds).items()))
+
+    def by_seed(self) -> list[tuple[ScoredTrial, ...]]:
+        """The first seed of each fold, then the second, and so on. Empty unless the folds have equally many."""
+        folds = self.by_fold().values()
+        return list(zip(*folds, strict=True)) if len(set(map(len, folds))) == 1 else []
+
+    def example_sets(self) -> dict[int | None, list[ScoredTrial]]:
+        """The trials that scored the same examples."""
+        return dict(sorted(_split(self.trials, lambda trial: trial.example_set).items(), key=lambda item: item[0] or 0))
+
+    def examples(self) -> int:
+        return sum(trials[0].examples for trials in self.example_sets().values())
 
 
 @dataclass(eq=False)
@@ -40,7 +81,7 @@ class TableRow:
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
-    """The spread is the sample standard deviation, which one seed does not have."""
+    """The spread is the sample standard deviation, which one run does not have."""
     return fmean(values), stdev(values) if values[1:] else None
 
 
@@ -87,12 +128,26 @@ def _group(task: str, trials: Sequence[ScoredTrial], varying: set[str]) -> Group
     def original_first(trial: ScoredTrial) -> tuple[bool, str]:
         return not trial.training.weights or trial.training.weights.run is not trial.run, trial.run.name
 
-    seeds = [sorted(same, key=original_first) for _, same in sorted(_split(trials, lambda trial: trial.seed).items())]
+    cells = sorted(_split(trials, lambda trial: (trial.seed, trial.folds)).items())
+    counted, repeats, unaffected_by = [], [], set[str]()
+    for first, *others in (sorted(same, key=original_first) for _, same in cells):
+        counted.append(first)
+        for other in others:
+            if tasks := _at_other_folds(first, other):
+                unaffected_by |= tasks
+            else:
+                repeats.append((other, first))
     settings = {key: value for trial in trials for key, value in trial.settings.items()}
     for key in trials[0].training.own.keys() - varying:
         if key.endswith(DIGEST):  # different tasks always have different data
             del settings[key]
-    return Group(task, [same[0] for same in seeds], settings, [(t, same[0]) for same in seeds for t in same[1:]])
+    return Group(task, counted, settings, repeats, sorted(unaffected_by))
+
+
+def _at_other_folds(first: ScoredTrial, second: ScoredTrial) -> set[str]:
+    """The tasks that both runs have, at different folds."""
+    tasks = tasks_of(first.run) & tasks_of(second.run)
+    return {fold.task for fold in folds_in(first.run, tasks) ^ folds_in(second.run, tasks)}
 
 
 def _rows(model: Sequence[Group]) -> list[TableRow]:

@@ -1,24 +1,32 @@
-"""Joins the seeds of a group into one confusion matrix, and one list of its worst errors."""
+"""Joins the runs of a group into one confusion matrix or list of confused classes, and one list of its worst errors."""
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
 from nlpmt.runs.example_stats import ExampleStats
 
-CLASSES_SHOWN, ERRORS_SHOWN = 12, 6
-OTHER = "(others)"
+CLASSES_SHOWN, PAIRS_SHOWN, ERRORS_SHOWN = 12, 12, 6
 
 
 @dataclass(frozen=True)
 class Confusion:
-    """`counts[gold][predicted]`, summed over the seeds."""
+    """`counts[gold][predicted]`, summed over the runs."""
 
     labels: list[str]
     counts: list[list[int]]
-    pooled: bool
-    """The last row and column stand for the rarer classes together."""
+
+
+@dataclass(frozen=True)
+class ConfusedPairs:
+    """Takes the place of a matrix that would be too large. The counts are summed over the runs."""
+
+    pairs: list[tuple[str, str, int, float]]
+    """The most frequent: gold, predicted, their count, and its share of the gold class."""
+    wrong: int
+    decisions: int
 
 
 @dataclass(frozen=True)
@@ -27,40 +35,61 @@ class Mistake:
     texts: list[str]
     gold: str
     predicted: str
-    """By the seed whose error was largest."""
+    """By the run whose error was largest."""
     size: float
-    """The mean error of the seeds that were wrong."""
-    seeds_wrong: int
+    """The mean error of the runs that were wrong."""
+    runs_wrong: int
+    runs: int
+    """Those that scored this example."""
 
 
-def confusion(seeds: Sequence[ExampleStats]) -> Confusion | None:
-    cells = [cell for seed in seeds for cell in seed.confusions]
-    if not cells:
+def confusion(runs: Sequence[ExampleStats]) -> Confusion | None:
+    """None where there are no classes, or too many."""
+    if len(labels := _labels(runs)) > CLASSES_SHOWN or not (cells := _cells(runs)):
         return None
-    labels = max((seed.labels for seed in seeds), key=len)
-    if len(every := {label for seed in seeds for label in seed.labels}) > len(labels):
-        labels = sorted(every, key=lambda label: (int(label) if label.isdecimal() else -1, label))
-    frequency = Counter[str]()
-    for gold, _, count in cells:
-        frequency[gold] += count
-    common = sorted(labels, key=lambda label: -frequency[label])[: CLASSES_SHOWN - 1]
-    kept = labels if len(labels) <= CLASSES_SHOWN else [label for label in labels if label in common]
-    places = {label: kept.index(label) if label in kept else len(kept) for label in labels}
-    names = kept if kept is labels else [*kept, OTHER]
-    counts = [[0] * len(names) for _ in names]
-    for gold, predicted, count in cells:
-        counts[places[gold]][places[predicted]] += count
-    return Confusion(names, counts, pooled=kept is not labels)
+    return Confusion(labels, [[cells[gold, predicted] for predicted in labels] for gold in labels])
 
 
-def worst_mistakes(seeds: Sequence[ExampleStats], ids: Sequence[object]) -> list[Mistake]:
-    """Ranked by the sum of the errors, so that what every seed gets wrong comes first."""
+def confused_pairs(runs: Sequence[ExampleStats]) -> ConfusedPairs | None:
+    """None unless there are too many classes for a matrix."""
+    if len(_labels(runs)) <= CLASSES_SHOWN:
+        return None
+    cells, support = _cells(runs), Counter[str]()
+    for (gold, _), count in cells.items():
+        support[gold] += count
+    wrong = [(gold, other, count, count / support[gold]) for (gold, other), count in cells.items() if gold != other]
+    pairs = heapq.nsmallest(PAIRS_SHOWN, wrong, key=lambda pair: (-pair[2], -pair[3], pair[:2]))
+    return ConfusedPairs(pairs, sum(pair[2] for pair in wrong), support.total())
+
+
+def _labels(runs: Sequence[ExampleStats]) -> list[str]:
+    labels = max((run.labels for run in runs), key=len)
+    if len(every := {label for run in runs for label in run.labels}) > len(labels):
+        return sorted(every, key=lambda label: (int(label) if label.isdecimal() else -1, label))
+    return labels
+
+
+def _cells(runs: Sequence[ExampleStats]) -> Counter[tuple[str, str]]:
+    cells = Counter[tuple[str, str]]()
+    for gold, predicted, count in (cell for run in runs for cell in run.confusions):
+        cells[gold, predicted] += count
+    return cells
+
+
+def worst_mistakes(sets: Sequence[tuple[Sequence[object], Sequence[ExampleStats]]]) -> list[Mistake]:
+    """Each set has the ids of some examples, such as a fold's, and the runs that scored them.
+
+    Ranked by the mean error over those runs, so that what every run gets wrong comes first.
+    """
+    found = (ranked for ids, runs in sets for ranked in _mistakes(ids, runs))
+    return [mistake for _, mistake in heapq.nlargest(ERRORS_SHOWN, found, key=itemgetter(0))]
+
+
+def _mistakes(ids: Sequence[object], runs: Sequence[ExampleStats]) -> Iterator[tuple[float, Mistake]]:
     errors = defaultdict(list)
-    for error in (error for seed in seeds for error in seed.errors):
+    for error in (error for run in runs for error in run.errors):
         errors[error[0]].append(error)
-    totals = {position: sum(error[1] for error in own) for position, own in sorted(errors.items())}
-    mistakes = []
-    for position in sorted(totals, key=totals.__getitem__, reverse=True)[:ERRORS_SHOWN]:
-        wrong, (_, _, texts, gold, predicted) = len(errors[position]), max(errors[position], key=itemgetter(1))
-        mistakes.append(Mistake(str(ids[position]), texts, gold, predicted, totals[position] / wrong, wrong))
-    return mistakes
+    for position, own in sorted(errors.items()):
+        total, (_, _, texts, gold, predicted) = sum(error[1] for error in own), max(own, key=itemgetter(1))
+        mistake = Mistake(str(ids[position]), texts, gold, predicted, total / len(own), len(own), len(runs))
+        yield total / len(runs), mistake

@@ -20,6 +20,7 @@ _GREY = "#c9ced6"
 @dataclass(frozen=True)
 class _TaskSection:
     task: str
+    examples: str
     colours: dict[Group, str]
     curves: Markup | None
 
@@ -37,6 +38,7 @@ def render(study: Study) -> str:
     return environment.get_template("report.html").render(
         study=study,
         tables=tables,
+        plural=text.plural,
         version=__version__,
         scores=tables.scores(study),
         targets=tables.transfer_targets(study),
@@ -58,7 +60,13 @@ def _section(study: Study, task: str, number: int) -> _TaskSection:
         coloured = dict(zip([group for group in groups if group in ranked[: len(_COLOURS)]], _COLOURS, strict=False))
     colours = {group: coloured[group] for group in groups if group in coloured}
     svg = learning_curves({group: _GREY for group in groups if group not in colours} | colours, measure, f"t{number}")
-    return _TaskSection(task, colours, Markup(svg) if svg else None)
+    return _TaskSection(task, _examples(study, task), colours, Markup(svg) if svg else None)
+
+
+def _examples(study: Study, task: str) -> str:
+    group = max(study.groups[task], key=lambda group: len(group.example_sets()))
+    folds = len(group.example_sets())
+    return f"{group.examples():,} {study.split} examples" + (f" in {folds} folds" if folds > 1 else "")
 
 
 def _shade(study: Study, comparison: Comparison) -> str:

@@ -8,7 +8,8 @@ from nlpmt.runs.reader import arithmetic_in
 def describe_repeat(repeat: ScoredTrial, counted: ScoredTrial, metric: str) -> str:
     value, other = repeat.metrics.get(metric), counted.metrics[metric]
     score = "the same" if value == other else f"{value:.6g}, not {other:.6g}" if value is not None else "absent"
-    facts = f"For {repeat.task} it has the settings and the seed of {counted.run.name}; its {metric} is {score}."
+    same = "the settings, the seed and the fold" if repeat.folds else "the settings and the seed"
+    facts = f"For {repeat.task} it has {same} of {counted.run.name}; its {metric} is {score}."
     own, theirs = (str(trial.scored_with.get("weights_sha256", "")) for trial in (repeat, counted))
     if not (own and theirs):
         return facts

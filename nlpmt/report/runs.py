@@ -14,6 +14,7 @@ from nlpmt.runs.reader import RunReader, UnreadableFile
 
 _FILES_OF_A_RUN = {RECORD, RESULTS, PARAMS, LOG}
 _FOLDERS_OF_A_RUN = {CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD}
+_NUMBER = int | float
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,9 @@ def read_run(path: Path, name: str) -> FinishedRun | LeftOut:
         return LeftOut(name, "unfinished", "It stopped while writing its results. Repeat its command.")
     if record["settings"]["random_seed"] != results["setup"]["seed"]:
         return LeftOut(name, "damaged", "run.json and results.json have different seeds")
+    for task, data in results["data"].items():
+        if record["settings"].get(f"{task}.folds") and not _lists_files(data):
+            return LeftOut(name, "damaged", f"results.json does not list the files of {task}")
     return FinishedRun(name, folder, record["settings"], record["inputs"], results)
 
 
@@ -96,6 +100,13 @@ def _without_results(name: str, last_logged: list[str]) -> LeftOut:
 def _check_record(record: dict[str, Any]) -> None:
     _expect(record, settings=dict, inputs=dict)
     _expect(record["settings"], random_seed=int, pretrain_tasks=list)
+    for key, total in record["settings"].items():
+        if key.endswith(".folds") and total and record["settings"][key.removesuffix("s")] not in range(total):
+            raise ValueError(f"{key.removesuffix('s')} is not one of {total} folds")
+
+
+def _lists_files(data: Any) -> bool:
+    return isinstance(data, dict) and all(isinstance(data.get(key), dict) for key in ("files", "splits"))
 
 
 def _check_results(results: dict[str, Any]) -> None:
@@ -108,10 +119,13 @@ def _check_results(results: dict[str, Any]) -> None:
         _expect(results["scored_with"][task], kind=str, val_metric=str, higher_is_better=bool, checkpoint=str)
         for split, score in splits.items():
             _expect(score, n=int, metrics=dict)
-            _expect(score["metrics"], loss=int | float)
+            _expect(score["metrics"], loss=_NUMBER)
             _expect(results["data"][task]["splits"][split], sha256=str)
+            _expect({"also_in_training": 0} | results["data"][task]["splits"][split], also_in_training=int)
+            for entry in score.get("per_class", {}).values():
+                _expect(entry, precision=_NUMBER, recall=_NUMBER, f1=_NUMBER, support=_NUMBER)
             for metric, value in score["metrics"].items():
-                if not isinstance(value, int | float) or not math.isfinite(value):
+                if not isinstance(value, _NUMBER) or not math.isfinite(value):
                     raise ValueError(f"{metric} of {task} is {value!r}")
 
 

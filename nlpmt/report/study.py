@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nlpmt.errors import UserError, suggest
-from nlpmt.report import averages
+from nlpmt.report import averages, notes
 from nlpmt.report.comparisons import Comparison, Pairs, chosen_pairs, compare, transfer_pairs
 from nlpmt.report.evidence import Evidence, gather
+from nlpmt.report.folds import FoldedData
 from nlpmt.report.groups import Group, TableRow, arrange
 from nlpmt.report.parents import Parents
+from nlpmt.report.per_class import class_scores
 from nlpmt.report.repeats import describe_repeat
 from nlpmt.report.runs import LeftOut, find_runs
-from nlpmt.report.trials import DIRECT, trials_of
+from nlpmt.report.trials import DIRECT, OF_ONE_CLASS, trials_of
 
 _LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity")
 _PROPORTIONS = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
@@ -26,6 +28,8 @@ class Measure:
 
     name: str
     higher_is_better: bool = True
+    positive: tuple[str, ...] = ()
+    """The class that it is the score of; several, if the settings differ in that."""
 
     @property
     def scale(self) -> int:
@@ -34,8 +38,12 @@ class Measure:
     def text(self, value: float, sign: str = "") -> str:
         return f"{value * self.scale:{sign}.{1 if self.scale == 100 else 3}f}"
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} of {' or '.join(self.positive)}" if self.positive else self.name
+
     def __str__(self) -> str:
-        return self.name if self.higher_is_better else f"{self.name}, lower is better"
+        return self.title if self.higher_is_better else f"{self.title}, lower is better"
 
 
 class Study:
@@ -44,14 +52,16 @@ class Study:
     ) -> None:
         self.title, self.split = root.resolve().name, split
         runs, self.left_out = find_runs(root)
-        self.run_count, parents = len(runs) + len(self.left_out), Parents(runs)
-        trials = {run: list(trials_of(run, split, parents)) for run in runs}
+        self.run_count, parents, data = len(runs) + len(self.left_out), Parents(runs), FoldedData(runs)
+        trials = {run: list(trials_of(run, split, parents, data)) for run in runs}
         self.rows: list[TableRow] = arrange(trial for own in trials.values() for trial in own)
         self.groups: dict[str, list[Group]] = {}
         for row in self.rows:
             for task, group in row.groups.items():
                 self.groups.setdefault(task, []).append(group)
         self.all_groups = [group for groups in self.groups.values() for group in groups]
+        self.has_folds = any(group.folds for group in self.all_groups)
+        self.classes = {group: scores for group in self.all_groups if (scores := class_scores(group))}
         self.measures = self._measures(metrics or {})
         self.left_out += [LeftOut(run.name, "unscored", f"It has no {split} score.") for run in runs if not trials[run]]
         self.left_out += self._repeats()
@@ -63,9 +73,9 @@ class Study:
         compared = {group for pair in (*transfer.items(), *chosen.items()) if pair[1] for group in pair if group}
         self.evidence: dict[Group, Evidence] = {}
         for task, groups in self.groups.items():
-            self.evidence |= gather(groups, name := self.measures[task].name, compared)
+            self.evidence |= gather(groups, self.measures[task].name, compared)
             if stored := [way for group in groups if (way := self.evidence[group].higher_is_better) is not None]:
-                self.measures[task] = Measure(name, stored[0])
+                self.measures[task] = replace(self.measures[task], higher_is_better=stored[0])
         self.transfer, self.comparisons = self._compare(transfer), self._compare(chosen)
 
     def best(self, task: str) -> Group:
@@ -75,12 +85,13 @@ class Study:
 
     def notes(self) -> list[str]:
         """What a reader should know before trusting a figure."""
-        notes = [f"{g.task}, {g.label}: {note}." for g in self.all_groups for note in self._about(g)]
+        found = [f"{g.task}, {g.label}: {note}." for g in self.all_groups for note in self._about(g)]
+        found += [note for groups in self.groups.values() for note in notes.about_task(groups)]
         for benchmark, tasks in averages.BENCHMARKS.items():
             for row in self.rows:
                 if 0 < len(lacking := averages.missing(benchmark, row)) < len(tasks) / 2:
-                    notes.append(f"{row.label}: no {benchmark} average without {', '.join(lacking)}.")
-        return notes
+                    found.append(f"{row.label}: no {benchmark} average without {', '.join(lacking)}.")
+        return found
 
     def _about(self, group: Group) -> Iterator[str]:
         evidence, comparison = self.evidence[group], self.comparisons.get(group) or self.transfer.get(group)
@@ -88,12 +99,9 @@ class Study:
             yield f"no interval, because {comparison.reason}"
         if evidence.problem and not (comparison and comparison.reason == evidence.problem):
             yield f"the score was not checked, because {evidence.problem}"
-        if lost := group.trials[0].training.lost_parent:
-            yield f"no finished run has the weights that it loaded from {lost}, so their training is unknown"
-        for seeds in zip(*(trial.training.seeds for trial in group.trials), strict=False):
-            if len(set(seeds)) < len(seeds):
-                yield "its runs share a seed in one stage of training, so the spread and the interval may be too small"
-                break
+        if self.measures[group.task].positive[1:] and (label := group.positive_label):
+            yield f"its positive class is {label}"
+        yield from notes.about_training(group)
 
     def _measures(self, chosen: Mapping[str, str]) -> dict[str, Measure]:
         for task in chosen.keys() - self.groups.keys():
@@ -117,4 +125,6 @@ def _measure(task: str, groups: Sequence[Group], chosen: str | None) -> Measure:
     votes = Counter(entry["val_metric"] for entry in scored)
     name = chosen or max(common, key=votes.__getitem__)
     directions = [entry["higher_is_better"] for entry in scored if entry["val_metric"] == name]
-    return Measure(name, directions[0] if directions else name not in _LOWER_IS_BETTER)
+    labels = {group.positive_label for group in groups if name in OF_ONE_CLASS}
+    positive = tuple(sorted(label for label in labels if label is not None))
+    return Measure(name, directions[0] if directions else name not in _LOWER_IS_BETTER, positive)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from nlpmt.report import averages
 from nlpmt.report.bootstrap import LEVEL
 from nlpmt.report.comparisons import Comparison
+from nlpmt.report.folds import fold_text
 from nlpmt.report.groups import Group, TableRow, mean_and_spread, shown
+from nlpmt.report.per_class import worst_classes
 from nlpmt.report.study import Measure, Study
-from nlpmt.report.text import shortened
+from nlpmt.report.text import seed_text, shortened
 from nlpmt.report.trials import ROUTE
 
 INTERVAL = f"{LEVEL:.0%} interval"
@@ -17,15 +19,16 @@ _TASKS_IN_A_TABLE = 7
 
 @dataclass(frozen=True)
 class Figure:
-    """A cell that holds only formatted numbers, and so needs no escaping."""
+    """A cell that holds only formatted numbers and their count, and so no user's text."""
 
     text: str
     spread: str = ""
-    seeds: int | None = None
+    size: str = ""
+    """What the mean is over, where the caption does not say."""
     best: bool = False
 
     def __str__(self) -> str:
-        return self.text + (self.spread and f" ± {self.spread}") + (f" ({self.seeds})" if self.seeds else "")
+        return self.text + (self.spread and f" ± {self.spread}") + (self.size and f" ({self.size})")
 
 
 Cell = str | Figure
@@ -43,8 +46,8 @@ class Table:
         return any(isinstance(row[column], Figure) for row in self.rows)
 
 
-def figure(measure: Measure, mean: float, spread: float | None, seeds: int | None = None, best: bool = False) -> Figure:
-    return Figure(measure.text(mean), "" if spread is None else measure.text(spread), seeds, best)
+def figure(measure: Measure, mean: float, spread: float | None, size: str = "", best: bool = False) -> Figure:
+    return Figure(measure.text(mean), "" if spread is None else measure.text(spread), size, best)
 
 
 def evenly(tasks: Sequence[str]) -> list[Sequence[str]]:
@@ -65,25 +68,26 @@ def scores(study: Study) -> list[Table]:
 
 
 def _scores(study: Study, tasks: Sequence[str]) -> Table:
-    counts = {len(group.trials) for group in study.all_groups}
-    usual = max(counts, default=0)
+    usual = max(study.all_groups, key=lambda group: len(group.trials))
 
     def cell(row: TableRow, task: str) -> Cell:
         if not (group := row.groups.get(task)):
             return ""
-        measure, seeds = study.measures[task], len(group.trials)
+        measure, size = study.measures[task], group.size() if study.has_folds else str(group.seeds)
         top = measure.text(mean_and_spread(study.best(task).values(measure.name))[0])
         mean, spread = mean_and_spread(group.values(measure.name))
         best = len(study.groups[task]) > 1 and measure.text(mean) == top
-        return figure(measure, mean, spread, None if seeds == usual else seeds, best)
+        return figure(measure, mean, spread, "" if group.size() == usual.size() else size, best)
 
-    caption = f"Mean ± standard deviation over {usual} seeds" if usual > 1 else "One seed"
+    caption = f"Mean ± standard deviation over {usual.size()}" if usual.trials[1:] else usual.size().replace("1", "One")
     models = {group.settings.get("input_module") for group in study.all_groups}
     caption += f" of {shown(*models)}" if len(models) == 1 and any(models) else ""
-    caption += f", on the {study.split} split" + ("; fewer seeds are given in brackets. " if len(counts) > 1 else ". ")
+    caption += f", on the {study.split} split"
+    if any(group.size() != usual.size() for group in study.all_groups):
+        caption += f"; {'other counts' if study.has_folds else 'fewer seeds'} are given in brackets"
     return Table(
         "Scores",
-        caption + "Proportions and correlations are × 100. The best mean of a task is bold.",
+        caption + ". Proportions and correlations are × 100. The best mean of a task is bold.",
         ["Setting", *tasks],
         [[row.label, *(cell(row, task) for task in tasks)] for row in study.rows if row.groups.keys() & set(tasks)],
         ["", *(str(study.measures[task]) for task in tasks)],
@@ -157,6 +161,8 @@ def comparisons(study: Study) -> Table:
         f"The difference in means, with a paired {INTERVAL} over examples and seeds. It is unclear if the interval "
         "holds 0. With one seed the interval covers the examples alone. Nothing is adjusted for multiple comparisons."
     )
+    if study.has_folds:
+        caption += " A seed's score is the mean over its folds."
     header = ["Task", "Setting", "Baseline", "Difference", INTERVAL, "Verdict"]
     return Table(f"Against the baseline: {study.baseline}", caption, header, rows)
 
@@ -164,17 +170,19 @@ def comparisons(study: Study) -> Table:
 def summary(study: Study) -> Table:
     """A line for each group, which suits a terminal however many tasks there are."""
     baselines = {comparison.baseline for comparison in study.comparisons.values()}
+    counted = ["Folds", "Seeds", "Runs"] if study.has_folds else ["Seeds"]
 
     def line(group: Group, first: bool) -> list[Cell]:
         measure = study.measures[group.task]
         cells: list[Cell] = [group.task, str(measure)] if first else ["", ""]
-        cells += [group.label, Figure(str(len(group.trials)))]
+        counts = {"Folds": group.folds, "Seeds": group.seeds, "Runs": len(group.trials)}
+        cells += [group.label, *(Figure(str(counts[name] or "")) for name in counted)]
         cells.append(figure(measure, *mean_and_spread(group.values(measure.name))))
         if comparison := study.comparisons.get(group):
             return cells + gain_cells(comparison, measure)
         return cells + (["", "", "baseline" if group in baselines else ""] if study.comparisons else [])
 
-    header = ["Task", "Metric", "Setting", "Seeds", "Mean ± SD"]
+    header = ["Task", "Metric", "Setting", *counted, "Mean ± SD"]
     header += ["Difference", INTERVAL, "Verdict"] if study.comparisons else []
     rows = [line(group, not place) for groups in study.groups.values() for place, group in enumerate(groups)]
     return Table(f"Scores on the {study.split} split", "", header, rows)
@@ -202,14 +210,27 @@ def left_out(study: Study) -> Table:
 
 
 def counted(study: Study) -> Table:
-    rows: list[list[Cell]] = [
-        [trial.run.name, task, group.label, seed_text(trial.seed), Figure(measure.text(trial.metrics[measure.name]))]
-        for task, measure in study.measures.items()
-        for group in study.groups[task]
-        for trial in group.trials
-    ]
-    return Table("Runs", "Each score behind the means.", ["Run", "Task", "Setting", "Seed", "Score"], rows)
+    rows: list[list[Cell]] = []
+    for group in study.all_groups:
+        measure = study.measures[group.task]
+        for trial in group.trials:
+            fold, score = [fold_text(trial.folds)] * study.has_folds, Figure(measure.text(trial.metrics[measure.name]))
+            rows.append([trial.run.name, group.task, group.label, *fold, seed_text(trial.seed), score])
+    header = ["Run", "Task", "Setting", *["Fold"] * study.has_folds, "Seed", "Score"]
+    return Table("Runs", "Each score behind the means.", header, rows)
 
 
-def seed_text(seed: Sequence[int]) -> str:
-    return " after ".join(map(str, seed))
+def classes(study: Study, group: Group) -> Table:
+    every, ratio = study.classes[group], Measure("f1").text
+    listed, summed = worst_classes(every), len(group.example_sets()) > 1
+    caption = f"Means over {group.size()}, × 100. " if group.trials[1:] else "Scores are × 100. "
+    caption += "Support is the count in the gold" + (", summed over the folds." if summed else " of the split.")
+    if partial := any(score.runs < len(group.trials) for score in listed):
+        caption += " A class's means are over the runs that have it in their gold or predictions."
+    if len(listed) < len(every):
+        caption += f" These are the {len(listed)} of {len(every):,} with the lowest F1; report-classes.csv has all."
+    rows: list[list[Cell]] = []
+    for label, precision, recall, f1, support, runs in listed:
+        numbers = [*map(ratio, (precision, recall, f1)), f"{support:,}", *[str(runs)] * partial]
+        rows.append([shortened(label, 120), *map(Figure, numbers)])
+    return Table(group.label, caption, ["Class", "Precision", "Recall", "F1", "Support", *["Runs"] * partial], rows)

@@ -1,6 +1,7 @@
 """Keeps names and examples from being read as anything but text."""
 
 import re
+from collections.abc import Sequence
 
 from nlpmt import storage
 
@@ -22,6 +23,14 @@ def printable(text: object) -> str:
 def shortened(text: str, length: int) -> str:
     text = " ".join(text.split())
     return text if len(text) <= length else f"{text[: length - 1].rstrip()}…"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def seed_text(seed: Sequence[int]) -> str:
+    return " after ".join(map(str, seed))
 
 
 def spreadsheet(text: str) -> str:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from nlpmt.config.keys import keys_of
 from nlpmt.config.schema import TrainOptions
+from nlpmt.report.folds import Fold, FoldedData, folds_in
 from nlpmt.report.parents import Parents, Weights
 from nlpmt.report.runs import FinishedRun
 from nlpmt.run_files import PRETRAIN, TARGET_PREFIX
@@ -16,10 +18,14 @@ INTERMEDIATE, JOINT = "intermediate", "joint"
 """The first word of the keys that are settings of other tasks."""
 DIGEST = "hash"
 """The last word of the keys whose values are checksums."""
+OF_ONE_CLASS = ("f1", "precision", "recall", "acc_f1")
+"""The metrics that depend on which class is the positive one."""
 
 _MIXING = {"weighting_method", "scaling_method", "early_stopping_method"}
 _PRETRAINING_KEYS = {*keys_of(TrainOptions), *_MIXING}
 _NOT_SETTINGS = {"random_seed", "pretrain_tasks", "target_tasks"}
+_NONE_IF_ABSENT = ("folds", "positive_label")
+"""Task keys that change what a score means, so that a run which lacks one differs from a run which sets it."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Training:
     own: Mapping[str, Any] = field(default_factory=dict)
     weights: Weights | None = None
     lost_parent: str | None = None
+    folds: frozenset[Fold] = frozenset()
+    """Of every task with folds that it was trained on, in any stage."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +56,17 @@ class ScoredTrial:
         """One number, unless the runs behind the score had different seeds."""
         seeds = self.training.seeds
         return seeds[:1] if len(set(seeds)) == 1 else seeds
+
+    @cached_property
+    def folds(self) -> tuple[Fold, ...]:
+        """All that the score depends on: the task's own, and those of the tasks trained with it or before it."""
+        return tuple(sorted(self.training.folds | folds_in(self.run, [self.task])))
+
+    @cached_property
+    def example_set(self) -> int | None:
+        """The fold, where that decides which examples are scored."""
+        own = folds_in(self.run, [self.task])
+        return min(own).number if own and self.split != "test" else None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -65,21 +84,39 @@ class ScoredTrial:
     def scored_with(self) -> Mapping[str, Any]:
         return self.run.results["scored_with"][self.task]
 
+    @property
+    def positive_label(self) -> str | None:
+        return None if (label := self.scored_with.get("positive_label")) is None else str(label)
 
-def trials_of(run: FinishedRun, split: str, parents: Parents) -> Iterator[ScoredTrial]:
+    @property
+    def per_class(self) -> Mapping[str, Mapping[str, Any]]:
+        return self.run.results["tasks"][self.task][self.split].get("per_class", {})
+
+    @property
+    def checksum(self) -> str:
+        """Of the scored examples."""
+        return self.run.results["data"][self.task]["splits"][self.split]["sha256"][:8]
+
+    @property
+    def also_in_training(self) -> int:
+        return self.run.results["data"][self.task]["splits"][self.split].get("also_in_training", 0)
+
+
+def trials_of(run: FinishedRun, split: str, parents: Parents, data: FoldedData) -> Iterator[ScoredTrial]:
     for task, splits in run.results["tasks"].items():
         if split in splits:
             head = run.settings.get(f"{task}.use_classifier") or task
-            training = _scored_training(run, task, head, parents)
+            training = _scored_training(run, task, head, parents, data)
             own = {**training.own, "use_classifier": None if head == task else head}
-            for key in ("max_length", "max_seq_len"):
+            for key in ("max_length", "max_seq_len", *_NONE_IF_ABSENT):
                 value = run.settings.get(f"{task}.{key}")
                 own[f"{split} {key}"] = None if value == own.get(key, value) else value
-            own[f"{split} data {DIGEST}"] = run.results["data"][task]["splits"][split]["sha256"][:8]
-            yield ScoredTrial(run, task, split, replace(training, own=own))
+            trial = ScoredTrial(run, task, split, training)
+            own[f"{split} data {DIGEST}"] = trial.checksum if trial.example_set is None else data.checksum(run, task)
+            yield replace(trial, training=replace(training, own=own))
 
 
-def _scored_training(run: FinishedRun, task: str, head: str, parents: Parents) -> Training:
+def _scored_training(run: FinishedRun, task: str, head: str, parents: Parents, data: FoldedData) -> Training:
     """A run that only evaluates has the settings and the seed of the run that trained its weights."""
     if not (checksum := run.inputs.get(f"load_eval_checkpoint for {head}")):
         weights = Weights.at(run, Path(run.results["scored_with"][task]["checkpoint"]))
@@ -88,10 +125,12 @@ def _scored_training(run: FinishedRun, task: str, head: str, parents: Parents) -
     else:
         lost = _unknown_training(run, checksum)
         return replace(lost, seeds=(run.settings["random_seed"],), shared={ROUTE: f"weights of {lost.stages[0]}"})
-    return _training(weights, head, parents, (run,))
+    return _training(weights, head, parents, data, (run,))
 
 
-def _training(weights: Weights, head: str | None, parents: Parents, descendants: tuple[FinishedRun, ...]) -> Training:
+def _training(
+    weights: Weights, head: str | None, parents: Parents, data: FoldedData, descendants: tuple[FinishedRun, ...]
+) -> Training:
     """Describes the weights as a model of the task `head`, or without one as the start of another phase."""
     run, settings = weights.run, weights.run.settings
     shared, seed, start = _model_settings(run), settings["random_seed"], None
@@ -101,9 +140,9 @@ def _training(weights: Weights, head: str | None, parents: Parents, descendants:
         route = f"jointly on {' + '.join(tasks)}" if tasks[1:] else "pretraining only"
     else:
         tasks, own = [weights.phase.removeprefix(TARGET_PREFIX)], {}
-        start = _start(run, parents, descendants)
+        start = _start(run, parents, data, descendants)
         route = f"after {', then '.join(start.stages)}" if start else DIRECT
-    by_task = {task: _task_settings(run, task, weights.phase) for task in tasks}
+    by_task = {task: _task_settings(run, task, weights.phase, data) for task in tasks}
     own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
     own["checkpoint step"] = weights.step
     if start:
@@ -117,10 +156,13 @@ def _training(weights: Weights, head: str | None, parents: Parents, descendants:
         own=own,
         weights=weights,
         lost_parent=start.lost_parent if start else None,
+        folds=folds_in(run, tasks) | (start.folds if start else frozenset()),
     )
 
 
-def _start(run: FinishedRun, parents: Parents, descendants: tuple[FinishedRun, ...]) -> Training | None:
+def _start(
+    run: FinishedRun, parents: Parents, data: FoldedData, descendants: tuple[FinishedRun, ...]
+) -> Training | None:
     """The training that came before a run's target training."""
     if checksum := run.inputs.get("load_target_train_checkpoint"):
         weights = parents.find(run, checksum)
@@ -130,7 +172,7 @@ def _start(run: FinishedRun, parents: Parents, descendants: tuple[FinishedRun, .
         weights = Weights(run, PRETRAIN)
     else:
         return None
-    return _training(weights, None, parents, (*descendants, weights.run))
+    return _training(weights, None, parents, data, (*descendants, weights.run))
 
 
 def _joint_settings(by_task: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -148,26 +190,34 @@ def _unknown_training(run: FinishedRun, checksum: str) -> Training:
     return Training((), (f"{name} ({checksum[:8]})",), lost_parent=name)
 
 
+def tasks_of(run: FinishedRun) -> set[str]:
+    """A task's name may hold dots, and a key's does not."""
+    return {key.rpartition(".")[0] for key in run.settings if key.endswith(".use_classifier")}
+
+
 def _model_settings(run: FinishedRun) -> dict[str, Any]:
-    tasks = tuple(key.removesuffix("use_classifier") for key in run.settings if key.endswith(".use_classifier"))
+    tasks = tasks_of(run)
     kept = run.settings.keys() - _PRETRAINING_KEYS - _NOT_SETTINGS
-    return {key: run.settings[key] for key in sorted(kept) if not key.startswith(tasks)} | {
+    return {key: run.settings[key] for key in sorted(kept) if key.rpartition(".")[0] not in tasks} | {
         "precision": run.results["setup"]["precision"],
         "shards": run.settings.get("shards"),  # a run that lacks the key had none
         f"weights {DIGEST}": run.inputs.get("the weights of input_module"),
     }
 
 
-def _task_settings(run: FinishedRun, task: str, phase: str) -> dict[str, Any]:
+def _task_settings(run: FinishedRun, task: str, phase: str, data: FoldedData) -> dict[str, Any]:
     """A task's settings in this phase, under names that are the same for every task and phase."""
     used, unused = ("pretrain_", "target_train_") if phase == PRETRAIN else ("target_train_", "pretrain_")
-    values = {key.removeprefix(f"{task}."): value for key, value in run.settings.items() if key.startswith(f"{task}.")}
-    values = {
+    keys = (key.rpartition(".") for key in run.settings)
+    values = {key: run.settings[f"{task}.{key}"] for owner, _, key in keys if owner == task and key != "fold"}
+    values = dict.fromkeys(_NONE_IF_ABSENT) | {
         key.removeprefix(used): value
         for key, value in values.items()
         if not key.startswith(unused) and not (phase == PRETRAIN and key in _PRETRAINING_KEYS)
     }
-    if described := run.inputs.get(f"{task} train examples"):
+    if values["folds"] and task in run.results["data"]:
+        values[f"train data {DIGEST}"] = data.checksum(run, task)
+    elif described := run.inputs.get(f"{task} train examples"):
         values[f"train data {DIGEST}"] = str(described).rpartition(" ")[2][:8]
     if code := run.inputs.get(f"the code of {task}"):
         values[f"code {DIGEST}"] = code[:8]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from nlpmt.errors import UserError
 from nlpmt.run_files import CHECKPOINTS, FORMAT, LOG, MANIFEST, METRICS, MODEL, RECORD, RESULTS, predictions_file
 
 _LOG_TIMESTAMP = re.compile(r"^\d\d/\d\d \d\d:\d\d:\d\d \S*: ", re.MULTILINE)
+_BYTES_AT_ONCE = 1 << 18
 
 
 def arithmetic_in(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,12 +77,15 @@ class RunReader:
             raise UnreadableFile(self.path, name, error.strerror) from error
 
     def predictions(self, task: str, split: str) -> list[dict[str, Any]]:
+        return list(self.stream_predictions(task, split))
+
+    def stream_predictions(self, task: str, split: str) -> Iterator[dict[str, Any]]:
+        """Holds only a few lines at a time."""
         name = predictions_file(task, split)
-        lines = self._json_lines(name)
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(self._json_lines(name), 1):
             if not (isinstance(line, dict) and "idx" in line and "prediction" in line and "label" in line):
                 raise UnreadableFile(self.path, name, f"line {number} is not a prediction")
-        return lines
+            yield line
 
     def validations(self, phase: str, task: str) -> dict[int, dict[str, Any]]:
         """What metrics.jsonl holds for a task in a phase, by step. Empty if the file is missing."""
@@ -115,12 +119,15 @@ class RunReader:
                 found[self.read(manifest)["files"][MODEL]] = (self.path / manifest).parent
         return found
 
-    def _json_lines(self, name: str) -> list[Any]:
+    def _json_lines(self, name: str) -> Iterator[Any]:
         """A line that is not JSON gives None."""
-        rows = self.read_bytes(name).splitlines()
-        with suppress(ValueError):
-            return json.loads(b"[" + b",".join(rows) + b"]")  # one call is much faster than one for each line
-        return list(map(_parsed, rows))
+        try:
+            with (self.path / name).open("rb") as stream:
+                while rows := stream.readlines(_BYTES_AT_ONCE):
+                    # One call is much faster than one for each line.
+                    yield from _parsed(b"[" + b",".join(rows) + b"]") or map(_parsed, rows)
+        except OSError as error:
+            raise UnreadableFile(self.path, name, error.strerror) from error
 
 
 def _parsed(row: bytes) -> Any:

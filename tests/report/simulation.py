@@ -25,6 +25,8 @@ class Scenario:
     seed_spread: float = 0.1
     shared: float = 0.3
     """The part of a seed's variance that is the same in both systems."""
+    folds: int = 1
+    """With several, each fold's run also has a shift of its own, as large as the seed's."""
 
     def qualities(self, chance, count, shifts):
         """The gold, and for each system an array of `[seeds, examples]`."""
@@ -56,7 +58,8 @@ class Scenario:
     def true_gain(self):
         """On very many examples, with the seed integrated out."""
         points, weights = np.polynomial.hermite_e.hermegauss(5)
-        gold, systems = self.qualities(np.random.default_rng(0), 400_000, [self.seed_spread * points] * 2)
+        spread = self.seed_spread * (2**0.5 if self.folds > 1 else 1)
+        gold, systems = self.qualities(np.random.default_rng(0), 400_000, [spread * points] * 2)
         ours, theirs = ([self.score(*self.predictions(gold, run)) for run in runs] for runs in systems)
         return np.average(np.subtract(ours, theirs), weights=weights)
 
@@ -69,15 +72,24 @@ class Scenario:
         lines = [line | {"group": place // ANSWERS_IN_A_GROUP} for place, line in enumerate(lines)]
         return by_unit(statistics_of(kind, self.metric, lines), lines)
 
+    def each_fold(self, chance, shifts):
+        """The score of every run, and its resamples."""
+        for fold in range(self.folds):
+            own = [side + chance.normal(0, self.seed_spread, len(side)) if self.folds > 1 else side for side in shifts]
+            gold, systems = self.qualities(chance, self.examples // self.folds, own)
+            runs = [self.predictions(gold, run) for runs in systems for run in runs]
+            scores, terms = [self.score(*run) for run in runs], [self.terms(*run) for run in runs]
+            if self.folds > 1:
+                yield scores, bootstrap.resample_fold(terms, fold, RESAMPLES)
+            else:
+                yield scores, bootstrap.resample(terms, RESAMPLES, chance.integers(2**32))
+
     def experiment(self, chance):
         common = self.shared**0.5 * chance.normal(size=max(self.seeds))
         shifts = [
             self.seed_spread * (common[:n] + (1 - self.shared) ** 0.5 * chance.normal(size=n)) for n in self.seeds
         ]
-        gold, systems = self.qualities(chance, self.examples, shifts)
-        runs = [self.predictions(gold, run) for runs in systems for run in runs]
-        scores = np.array([self.score(*run) for run in runs])
-        resamples = bootstrap.resample([self.terms(*run) for run in runs], RESAMPLES, chance.integers(2**32))
+        scores, resamples = (np.mean(part, axis=0) for part in zip(*self.each_fold(chance, shifts), strict=True))
         cut = self.seeds[0]
         return bootstrap.Resampled(scores[:cut], resamples[:cut]), bootstrap.Resampled(scores[cut:], resamples[cut:])
 
@@ -106,10 +118,13 @@ SCENARIOS = [
     Scenario(seeds=(10, 10)),
     Scenario(seeds=(3, 5), seed_spread=0.3, shared=0.0),
     *(Scenario(metric, seed_spread=0.3) for metric in ("mcc", "spearmanr", "ans_f1")),
+    *(Scenario(seed_spread=spread, folds=5) for spread in (0.0, 0.3)),
+    Scenario(examples=100, folds=10),
 ]
 
 if __name__ == "__main__":
     for case in SCENARIOS:
         shares = coverage(case, int(sys.argv[1]) if sys.argv[1:] else 1000)
-        cells = [case.metric, f"{case.examples:,}", "{} and {}".format(*case.seeds), case.seed_spread]
+        examples = f"{case.examples:,}" + (f" in {case.folds} folds" if case.folds > 1 else "")
+        cells = [case.metric, examples, "{} and {}".format(*case.seeds), case.seed_spread]
         print("|", " | ".join(map(str, [*cells, *(f"{share:.1%}" for share in shares)])), "|", flush=True)

@@ -2,10 +2,11 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
-from tests.report.folders import answers, report, write_grid, write_run
+from tests.report.folders import answers, guesses, report, sides, write_folds, write_grid, write_run
 
 MARKUP = '<img src="x" onerror="document.title=1"><script>document.title=1<\\script> $\\frac$ {{ 7*7 }} &amp;'
 
@@ -77,3 +78,22 @@ def test_names_and_examples_stay_text(browser, tmp_path):
     assert select(browser, "details[open] .input p")[0].text.startswith(MARKUP)
     assert select(browser, ".matrix thead th")[0].get_attribute("title") == '"><i>'
     assert "Validation <s>$\\frac$" in [label.text for label in select(browser, "svg text")]
+
+
+def test_the_page_of_many_classes_in_folds(browser, tmp_path):
+    def renamed(line):
+        predicted = MARKUP + line["prediction"]
+        return line | {"label": MARKUP + line["label"], "prediction": predicted, "probabilities": {predicted: 0.5}}
+
+    folds = [list(map(renamed, guesses(77, 300, seed=fold, first=300 * fold))) for fold in range(5)]
+    about = {"per_class": True, "scored_with": {"tag_scheme": MARKUP}}
+    write_folds(tmp_path, "run", lambda fold, seed: folds[fold], total=5, **about)
+    show(browser, tmp_path)
+    assert not select(browser, "img, script, .matrix") and "1,500 val examples in 5 folds" in browser.page_source
+    wrong = Counter(pair for pair in zip(*sides(*folds), strict=True) if pair[0] != pair[1])
+    rows = [[cell.text for cell in select(row, "td")] for row in select(browser, ".pairs tbody tr")]
+    assert [int(row[2]) for row in rows] == [count for _, count in wrong.most_common(12)]
+    assert all(wrong[gold, predicted] == int(count) for gold, predicted, count, _ in rows)
+    assert len(select(browser, ".classes tbody tr")) == 20
+    assert select(browser, ".classes td")[0].text.startswith(MARKUP)
+    assert "20 of 77 with the lowest F1; report-classes.csv" in select(browser, ".classes .caption")[0].text

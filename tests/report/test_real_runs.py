@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from nlpmt.report import bootstrap
-from nlpmt.report.evidence import read_predictions, stats_from_lines
+from nlpmt.report.evidence import stats_from_lines
+from nlpmt.report.predictions import read_predictions
 from nlpmt.report.study import Study
 from nlpmt.runs import example_stats
 from tests import support

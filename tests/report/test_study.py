@@ -45,6 +45,17 @@ def test_an_absent_key_is_no_difference(tmp_path):
     assert layout(tmp_path) == {"all runs": {"rte": 2}}
 
 
+@pytest.mark.parametrize("joint", [False, True])
+def test_a_tasks_name_may_hold_dots(tmp_path, joint):
+    for length in (64, 128):
+        scores = {"squad1": SCORE, "squad1.1": SCORE}
+        write_run(tmp_path, f"{length}", scores, length, joint=joint, settings={"squad1.1.max_length": length})
+    groups = Study(tmp_path).groups
+    assert sorted(group.settings["max_length"] for group in groups["squad1.1"]) == [64, 128]
+    assert [len(group.trials) for group in groups["squad1"]] == ([1, 1] if joint else [2])
+    assert not [key for own in groups.values() for group in own for key in group.settings if "." in key]
+
+
 def test_other_data_is_never_averaged_in(tmp_path):
     write_run(tmp_path, "one", {"rte": SCORE}, 1)
     write_run(tmp_path, "two", {"rte": SCORE}, 2, data="mended")

@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 
 from nlpmt import ReportSection
 from nlpmt.kinds.shared import sections
-from nlpmt.report.mistakes import confusion, worst_mistakes
+from nlpmt.report.mistakes import confused_pairs, confusion, worst_mistakes
 from nlpmt.runs.example_stats import apply_section
 from tests.report.folders import answers, by_unit, statistics_of
 
@@ -100,15 +100,17 @@ def test_confusion_sums_the_seeds_and_keeps_every_count():
     assert confusion(of_labels(*seeds)).counts == sk.confusion_matrix(gold, predicted).tolist()
     tags = [f"t{number:02}" for number in range(20) for _ in range(number + 1)]
     line = {"text": tags, "label": tags, "prediction": tags[::-1], "confidence": [1] * len(tags)}
-    many = confusion([apply_section(sections.Tags(), [line])])
-    assert many.labels == [*sorted(set(tags))[9:], "(others)"] and np.sum(many.counts) == len(tags)
+    many = [apply_section(sections.Tags(), [line])]
+    assert confusion(many) is None and confused_pairs(of_labels(*seeds)) is None
+    found = confused_pairs(many)
+    assert (found.decisions, found.wrong) == (len(tags), sk.zero_one_loss(tags, tags[::-1], normalize=False))
 
 
 def test_errors_that_every_seed_makes_come_first():
     seeds = [answers(70), answers(70, seed=1)]
     wrong = [{line["idx"] for line in lines if line["label"] != line["prediction"]} for lines in seeds]
-    first = worst_mistakes(of_labels(*seeds), range(100))[0]
+    first = worst_mistakes([(range(100), of_labels(*seeds))])[0]
     surest = max(wrong[0] & wrong[1])  # the confidence grows with idx
-    assert (first.idx, first.texts, first.seeds_wrong) == (str(surest), [f"example {surest}"], 2)
+    assert (first.idx, first.texts, first.runs_wrong) == (str(surest), [f"example {surest}"], 2)
     assert first.size == pytest.approx(0.5 + (surest + 1) / 202)
-    assert worst_mistakes(of_labels(answers(100)), range(100)) == []
+    assert worst_mistakes([(range(100), of_labels(answers(100)))]) == []
