@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from nlpmt.report.folds import Fold, folds_in
 from nlpmt.report.text import plural
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, ScoredTrial, tasks_of
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, ScoredTrial
 
 Item = TypeVar("Item")
 Settings = Mapping[str, Any]
@@ -146,7 +146,7 @@ def _group(task: str, trials: Sequence[ScoredTrial], varying: set[str]) -> Group
 
 def _at_other_folds(first: ScoredTrial, second: ScoredTrial) -> set[str]:
     """The tasks that both runs have, at different folds."""
-    tasks = tasks_of(first.run) & tasks_of(second.run)
+    tasks = first.run.tasks & second.run.tasks
     return {fold.task for fold in folds_in(first.run, tasks) ^ folds_in(second.run, tasks)}
 
 

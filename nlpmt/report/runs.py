@@ -15,6 +15,7 @@ from nlpmt.runs.reader import RunReader, UnreadableFile
 _FILES_OF_A_RUN = {RECORD, RESULTS, PARAMS, LOG}
 _FOLDERS_OF_A_RUN = {CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD}
 _NUMBER = int | float
+_COUNTS = {"examples": 0, "withheld": 0, "also_in_training": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,11 @@ class FinishedRun:
     @cached_property
     def real_path(self) -> Path:
         return self.folder.path.resolve()
+
+    @cached_property
+    def tasks(self) -> set[str]:
+        """Those that have settings. A task's name may hold dots, and a key's does not."""
+        return {key.rpartition(".")[0] for key in self.settings if key.endswith(".use_classifier")}
 
 
 @dataclass(frozen=True)
@@ -65,9 +71,6 @@ def read_run(path: Path, name: str) -> FinishedRun | LeftOut:
         return LeftOut(name, "unfinished", "It stopped while writing its results. Repeat its command.")
     if record["settings"]["random_seed"] != results["setup"]["seed"]:
         return LeftOut(name, "damaged", "run.json and results.json have different seeds")
-    for task, data in results["data"].items():
-        if record["settings"].get(f"{task}.folds") and not _lists_files(data):
-            return LeftOut(name, "damaged", f"results.json does not list the files of {task}")
     return FinishedRun(name, folder, record["settings"], record["inputs"], results)
 
 
@@ -105,14 +108,14 @@ def _check_record(record: dict[str, Any]) -> None:
             raise ValueError(f"{key.removesuffix('s')} is not one of {total} folds")
 
 
-def _lists_files(data: Any) -> bool:
-    return isinstance(data, dict) and all(isinstance(data.get(key), dict) for key in ("files", "splits"))
-
-
 def _check_results(results: dict[str, Any]) -> None:
     _expect(results, exp_name=str, run_name=str, setup=dict, phases=list, data=dict, parent=str | None)
     _expect(results["setup"], seed=int, precision=str)
     _expect({"arithmetic": {}} | results["setup"], arithmetic=dict)
+    for data in results["data"].values():
+        _expect({"files": {}} | data, files=dict, splits=dict)
+        for split in data["splits"].values():
+            _expect(_COUNTS | split, **dict.fromkeys(_COUNTS, int))
     for phase in results["phases"]:
         _expect(phase, name=str, selected_step=int)
     for task, splits in results["tasks"].items():
@@ -121,7 +124,6 @@ def _check_results(results: dict[str, Any]) -> None:
             _expect(score, n=int, metrics=dict)
             _expect(score["metrics"], loss=_NUMBER)
             _expect(results["data"][task]["splits"][split], sha256=str)
-            _expect({"also_in_training": 0} | results["data"][task]["splits"][split], also_in_training=int)
             for entry in score.get("per_class", {}).values():
                 _expect(entry, precision=_NUMBER, recall=_NUMBER, f1=_NUMBER, support=_NUMBER)
             for metric, value in score["metrics"].items():

@@ -8,7 +8,7 @@ from typing import Any
 
 from nlpmt.config.keys import keys_of
 from nlpmt.config.schema import TrainOptions
-from nlpmt.report.folds import Fold, FoldedData, folds_in
+from nlpmt.report.folds import Fold, FoldedData, folds_in, training_folds
 from nlpmt.report.parents import Parents, Weights
 from nlpmt.report.runs import FinishedRun
 from nlpmt.run_files import PRETRAIN, TARGET_PREFIX
@@ -41,7 +41,7 @@ class Training:
     weights: Weights | None = None
     lost_parent: str | None = None
     folds: frozenset[Fold] = frozenset()
-    """Of every task with folds that it was trained on, in any stage."""
+    """Those that chose its training examples, in any stage."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +156,7 @@ def _training(
         own=own,
         weights=weights,
         lost_parent=start.lost_parent if start else None,
-        folds=folds_in(run, tasks) | (start.folds if start else frozenset()),
+        folds=frozenset(start.folds if start else ()).union(*(training_folds(run, task) for task in tasks)),
     )
 
 
@@ -190,13 +190,8 @@ def _unknown_training(run: FinishedRun, checksum: str) -> Training:
     return Training((), (f"{name} ({checksum[:8]})",), lost_parent=name)
 
 
-def tasks_of(run: FinishedRun) -> set[str]:
-    """A task's name may hold dots, and a key's does not."""
-    return {key.rpartition(".")[0] for key in run.settings if key.endswith(".use_classifier")}
-
-
 def _model_settings(run: FinishedRun) -> dict[str, Any]:
-    tasks = tasks_of(run)
+    tasks = run.tasks
     kept = run.settings.keys() - _PRETRAINING_KEYS - _NOT_SETTINGS
     return {key: run.settings[key] for key in sorted(kept) if key.rpartition(".")[0] not in tasks} | {
         "precision": run.results["setup"]["precision"],
@@ -215,8 +210,8 @@ def _task_settings(run: FinishedRun, task: str, phase: str, data: FoldedData) ->
         for key, value in values.items()
         if not key.startswith(unused) and not (phase == PRETRAIN and key in _PRETRAINING_KEYS)
     }
-    if values["folds"] and task in run.results["data"]:
-        values[f"train data {DIGEST}"] = data.checksum(run, task)
+    if training_folds(run, task) and task in run.results["data"]:
+        values[f"train data {DIGEST}"] = data.training_checksum(run, task)
     elif described := run.inputs.get(f"{task} train examples"):
         values[f"train data {DIGEST}"] = str(described).rpartition(" ")[2][:8]
     if code := run.inputs.get(f"the code of {task}"):

@@ -101,6 +101,23 @@ def test_a_target_beside_one_with_folds_counts_each_seed_once(tmp_path):
     assert study.notes() == ["plain, all runs: it is trained alike in every fold of mood, so each seed counts once."]
 
 
+def test_a_target_that_shares_the_file_is_trained_anew_in_each_fold(tmp_path):
+    for total in (2, 3):
+        for fold in range(total):
+            scores = {"mood": lines_of(fold, 1), "plain": answers(70 + fold)}
+            run = write_run(tmp_path, f"{fold}-{total}", scores, folds={"mood": (fold, total)})
+
+            def share(results):
+                results["data"]["plain"]["files"] |= results["data"]["mood"]["files"]
+                results["data"]["plain"]["splits"]["train"]["withheld"] = 100
+
+            edit_json(run / "results.json", share)
+            edit_json(run / "run.json", lambda record, n=fold: record["inputs"].update({"plain train examples": n + 1}))
+    study = Study(tmp_path)
+    assert sorted(group.size() for group in study.groups["plain"]) == ["2 folds", "3 folds"]
+    assert not study.notes() and not study.left_out
+
+
 @pytest.mark.parametrize("loaded", [False, True])
 def test_a_target_after_a_task_with_folds_is_compared_with_single_task_training(tmp_path, loaded):
     for seed in (1, 2):
