@@ -7,11 +7,12 @@ from pathlib import Path
 from statistics import fmean
 
 from nlpmt.errors import UserError, suggest
+from nlpmt.metrics.classes import OF_ONE_CLASS
 from nlpmt.report import bootstrap
 from nlpmt.report.evidence import Evidence
 from nlpmt.report.groups import Group, TableRow, differing, shown
 from nlpmt.report.runs import LeftOut
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, OF_ONE_CLASS, ROUTE
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, ROUTE
 
 FEWEST_UNITS, FEWEST_IN_A_FOLD = 20, 5
 Pairs = dict[Group, Group | None]

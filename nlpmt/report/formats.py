@@ -13,12 +13,12 @@ from rich.text import Text
 from nlpmt import extras, storage
 from nlpmt.console import plain_text
 from nlpmt.errors import UserError
+from nlpmt.metrics.classes import OF_ONE_CLASS
 from nlpmt.report import averages, tables, text
 from nlpmt.report.folds import fold_text
 from nlpmt.report.groups import Group, mean_and_spread, shown
 from nlpmt.report.study import Study
 from nlpmt.report.tables import Cell, Figure, Table
-from nlpmt.report.trials import OF_ONE_CLASS
 
 _CLASSES = "report-classes.csv"
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nlpmt.errors import UserError, suggest
+from nlpmt.metrics.classes import OF_ONE_CLASS
 from nlpmt.report import averages, notes
 from nlpmt.report.comparisons import Comparison, Pairs, chosen_pairs, compare, transfer_pairs
 from nlpmt.report.evidence import Evidence, gather
@@ -15,7 +16,7 @@ from nlpmt.report.parents import Parents
 from nlpmt.report.per_class import class_scores
 from nlpmt.report.repeats import describe_repeat
 from nlpmt.report.runs import LeftOut, find_runs
-from nlpmt.report.trials import DIRECT, OF_ONE_CLASS, trials_of
+from nlpmt.report.trials import DIRECT, trials_of
 
 _LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity")
 _PROPORTIONS = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}

@@ -18,8 +18,6 @@ INTERMEDIATE, JOINT = "intermediate", "joint"
 """The first word of the keys that are settings of other tasks."""
 DIGEST = "hash"
 """The last word of the keys whose values are checksums."""
-OF_ONE_CLASS = ("f1", "precision", "recall", "acc_f1")
-"""The metrics that depend on which class is the positive one."""
 
 _MIXING = {"weighting_method", "scaling_method", "early_stopping_method"}
 _PRETRAINING_KEYS = {*keys_of(TrainOptions), *_MIXING}

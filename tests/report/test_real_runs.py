@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from sklearn import metrics as sk
 
 from nlpmt.report import bootstrap
 from nlpmt.report.evidence import stats_from_lines
@@ -13,7 +15,7 @@ from nlpmt.runs import example_stats
 from tests import support
 from tests.benchmarks.samples import write_samples
 from tests.kinds.joint import TASKS, record
-from tests.report.folders import report
+from tests.report.folders import read_csv, report, sides
 
 
 def test_every_kinds_scores_are_recomputed_from_its_predictions(lab):
@@ -24,7 +26,9 @@ def test_every_kinds_scores_are_recomputed_from_its_predictions(lab):
     tasks = [*(f"a_{name}" for name in TASKS), "multirc", "record", "commitbank"]
     lab.run(*blocks, f"pretrain_tasks = [{', '.join(tasks)}], batch_size = 12, max_epochs = 1")
     study = Study(lab.run_dir())
-    assert [row.label for row in study.rows] == ["jointly on 11 tasks"] and not study.notes()
+    assert [row.label for row in study.rows] == ["jointly on 11 tasks"]
+    overlap = "{0}: the training data holds the input of {1} of the {1} val examples, so the score may be too good."
+    assert study.notes() == [overlap.format(task, len(lab.predictions(task))) for task in sorted(tasks)]
     trials = [trial for group in study.all_groups for trial in group.trials]
     assert len(trials) == len(tasks)
     for trial in trials:
@@ -66,3 +70,43 @@ def test_a_transfer_grid_after_a_move(lab):
     gain = sum(scores["loaded", seed] - scores["plain", seed] for seed in (1, 2)) / 2
     assert float(line["low"]) <= float(line["difference"]) == pytest.approx(gain)
     assert (moved / "report.html").read_text(encoding="utf-8").count("<svg") == 2
+
+
+def test_a_cross_validation_beside_tasks_without_folds(lab):
+    rows = list(support.sentences(45, "folds"))
+    support.write_tsv(lab.data / "all.tsv", ("text", "label"), rows)
+    tasks = """
+        tasks.cut { kind = classification, train = all.tsv, text = text, label = label, folds = 3 }
+        tasks.cut.positive_label = neg, cut.val_metric = f1
+        tasks.twin { kind = classification, train = all.tsv, val = mood/val.tsv, text = text, label = label }
+        target_tasks = [cut, twin, echo], batch_size = 16, max_epochs = 1
+    """
+    for rate in ("1e-3", "1e-2"):
+        for fold in range(3):
+            lab.run(tasks, f"run_name = r{rate}-{fold}, lr = {rate}, tasks.cut.fold = {fold}")
+    study = Study(root := lab.run_dir().parent, "lr=1e-3")
+    sizes = {"cut": "3 folds", "twin": "3 folds", "echo": "1 seed"}
+    assert [{task: group.size() for task, group in row.groups.items()} for row in study.rows] == [sizes] * 2
+    assert not study.left_out and str(study.measures["cut"]) == "f1 of neg"
+    assert not any(evidence.problem for evidence in study.evidence.values())
+
+    folds = [lab.predictions("cut", f"r1e-2-{fold}") for fold in range(3)]
+    line = report(root, "--baseline", "lr=1e-3")["lr=0.01", "cut", "f1"]
+    expected = np.mean([sk.f1_score(*sides(lines), pos_label="neg") for lines in folds])
+    assert float(line["mean"]) == pytest.approx(expected)
+    assert float(line["low"]) <= float(line["difference"]) <= float(line["high"])
+    classes = {(line["setting"], line["task"], line["class"]): line for line in read_csv(root / "report-classes.csv")}
+    negative = classes["lr=0.01", "cut", "neg"]
+    assert float(negative["f1"]) == pytest.approx(expected)
+    assert int(negative["support"]) == sum(mood == "neg" for _, mood in rows)
+
+
+def test_a_partly_labelled_test_split_with_only_the_likeliest_class(lab):
+    rows = [(text, mood if place % 3 else "") for place, (text, mood) in enumerate(support.sentences(30, "test"))]
+    support.write_tsv(lab.data / "test.tsv", ("text", "label"), rows)
+    lab.run("target_tasks = mood, tasks.mood.test = test.tsv, write_preds = test, write_top_k = 1, max_epochs = 1")
+    labelled = [line for line in lab.predictions("mood", split="test") if line["label"] is not None]
+    [evidence] = Study(lab.run_dir(), split="test").evidence.values()
+    assert len(labelled) == 20 and evidence.problem is None
+    assert evidence.confusion.counts == sk.confusion_matrix(*sides(labelled)).tolist()
+    assert {error.idx for error in evidence.errors} <= {str(line["idx"]) for line in labelled}
