@@ -6,6 +6,7 @@ from sklearn import metrics as sk
 
 from nlpmt import ClassificationTask
 from tests.metrics.feeding import cuts, fed, quick
+from tests.tasks.bench import declare
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -33,3 +34,18 @@ def test_classification(data, classes, at):
             "mcc": sk.matthews_corrcoef(gold, predicted),
         }
     )
+
+
+@quick
+@given(data=st.data(), classes=st.integers(2, 6), at=cuts)
+def test_a_declared_task_scores_as_scikit_learn_does_by_default(data, classes, at):
+    names = tuple("abcdef"[:classes])
+    ids = st.sampled_from(data.draw(st.lists(st.integers(0, classes - 1), min_size=1)))  # some classes are absent
+    gold, predicted = zip(*data.draw(st.lists(st.tuples(ids, ids), min_size=1, max_size=30)), strict=True)
+    positive = data.draw(st.none() | st.sampled_from(names))
+    keys = {"labels": names, "metrics": ("precision", "recall", "f1", "macro_f1"), "positive_label": positive}
+    task = declare("classification", train="a.csv", **keys)()
+    scored = [names.index(positive)] if positive else [1] if classes == 2 else None
+    expected = sk.precision_recall_fscore_support(gold, predicted, labels=scored, average="macro", zero_division=0)[:3]
+    macro = sk.f1_score(gold, predicted, average="macro", zero_division=0)
+    assert list(fed(task, torch.eye(classes)[list(predicted)], gold, at).values()) == pytest.approx([*expected, macro])

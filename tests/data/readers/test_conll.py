@@ -50,3 +50,32 @@ def test_malformed_conllu(write, line, cause):
     (record,) = read_records(write("t.conllu", ud_line(1, "a") + line))
     with pytest.raises(BadRow, match=f":2: .*{cause}"):
         record.items("words")
+
+
+@pytest.mark.parametrize("separator", ["\t", " "])
+@pytest.mark.parametrize("comment", ["# sent_id = 1", "# newdoc", "#id=3", "# text = a b", "#begin document (x)", "#"])
+def test_comments_above_a_sentence_are_skipped_and_hashes_stay_tokens(write, separator, comment):
+    sentences = [[("#", "O"), ("a", "O")], [("#tag", "B-RARE")], [("#", "#"), ("#", "X")]]
+    text = "".join(
+        f"{comment}\n" + "".join(f"{word}{separator}{tag}\n" for word, tag in own) + "\n" for own in sentences
+    )
+    records = read_conll(write("t.conll", f"{comment}\n\n{text}"))
+    assert [list(zip(own.items("words"), own.items("tags"), strict=True)) for own in records] == sentences
+
+
+def test_a_comment_as_wide_as_the_tokens(write):
+    (record,) = read_conll(write("t.conll", "# sent_id = O\n# id 7f domain=en\na _ _ O\n"))
+    assert record.items("words") == ["a"]
+
+
+def test_a_hashtag_without_its_tag_is_no_comment(write):
+    bad, _ = read_conll(write("t.conll", "#rain\na O\n\nb O\n"))
+    with pytest.raises(BadRow, match=r"t\.conll:1: the line has 1 field"):
+        bad.items("words")
+
+
+def test_conllu_under_the_other_extension_leaves_out_ranges(write):
+    (record,) = read_conll(
+        write("t.conll", "# text = Don't\n" + ud_line("1-2", "Don't") + ud_line(1, "Do") + ud_line(2, "n't"))
+    )
+    assert record.items(1) == ["Do", "n't"]

@@ -123,3 +123,11 @@ def test_a_comment_among_json_lines_spoils_only_its_line(write, name):
     assert [record.text("text") for record in rest] == [row["text"] for row in ROWS]
     with pytest.raises(BadRow, match=":1: this is a comment"):
         comment.text("text")
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+@pytest.mark.parametrize("first", [{}, {"Unnamed: 0": {"7": 0, "2": 1}}])
+def test_a_data_frame_saved_by_columns_says_how_to_save_it(write, name, first):
+    path = write(name, json.dumps(first | {"Text": {"7": "a", "2": "b"}, "label": {"7": 0, "2": 1}}))
+    with pytest.raises(DataError, match='orient="records"'):
+        list(read_records(path, Dialect(columns=("text", "label"))))

@@ -84,7 +84,7 @@ def test_integers(column):
 
 
 def test_lists_in_cells(column):
-    words, objects, plain, broken = column('["a", "b"]', '[{"n": 1}]', "a b", "['a']")
+    words, objects, plain, broken = column('["a", "b"]', '[{"n": 1}]', "a b", "['a'")
     assert words.items("x") == ["a", "b"]
     assert [(child.integer("n"), child.where) for child in objects.children("x")] == [(1, objects.where)]
     for read in (plain.items, broken.items, words.children):
@@ -106,3 +106,20 @@ def test_json_values(write):
     for key in ("none", "nan", "yes", "big", "passage"):
         with pytest.raises(BadRow, match=key):
             record.number(key)
+
+
+@pytest.mark.parametrize(
+    "values", [["1.250", "3.800", "4,5"], ["1,250", "3,800", "4.5"], ["1.250"] * 2000 + ["4,5"] * 9]
+)
+def test_a_few_cells_never_multiply_the_others(column, values):
+    with pytest.raises(DataError, match=rf"t\.tsv:2: .*t\.tsv:{values.index(values[-1]) + 2} has '4.5'.*decimal = "):
+        column(*values)[0].number("x")
+
+
+def test_a_cell_with_both_marks_settles_its_column(column):
+    assert column("1.250", "3.800", "1.234,5")[0].number("x") == 1250
+
+
+def test_an_object_in_a_cell(column):
+    [record] = column("{'text': ['a'], 'n': 2}")
+    assert (record.items("x.text"), record.children("x")[0].integer("n")) == (["a"], 2)

@@ -217,3 +217,28 @@ def test_readers_by_format_ignore_the_extension(write):
 def test_impossible_dialects(setting):
     with pytest.raises(ConfigError, match=next(iter(setting))):
         Dialect(**setting)
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("".join(f"review {n},pos\n" for n in range(20)), "fine,pos\n"),
+        ("first,neg\nsecond,neg\n\n", "fine,pos\n"),
+        ("Export\n#1 film,pos\n", "fine,pos\n"),
+        ("first,3.5\n", "fine,4\npoor,1\n"),
+    ],
+)
+def test_data_above_the_header_is_no_title(write, above, below):
+    with pytest.raises(DataError, match=r"t\.csv:[12]: this row looks like data"):
+        read_records(write("t.csv", f"{above}text,label\n{below}"), Dialect(columns=("text", "label")))
+
+
+def test_a_title_as_wide_as_the_table_is_dropped_with_a_warning(write, caplog):
+    path = write("t.csv", "Rows:,2\nAuthor,Lab\n\ntext,label\nfine,4\npoor,1\n")
+    assert len(list(read_records(path, Dialect(columns=("text", "label"))))) == 2
+    assert "If line 2 is data" in caplog.text
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(write):
+    with pytest.raises(DataError, match=r"t\.csv:2: this row looks like data"):
+        read_records(write("t.csv", "text,\nfine,pos\ngood,pos\n"), Dialect(header=True, columns=(0, 1)))
