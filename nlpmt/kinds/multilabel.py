@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from nlpmt.errors import ConfigError
 from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.flags import flag_in, flagged
 from nlpmt.kinds.shared.labelled import LabelledDeclaration, LabelledTask
-from nlpmt.kinds.shared.overviews import NamedLabels, one_hot
+from nlpmt.kinds.shared.overviews import SEPARATORS, NamedLabels, one_hot
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric, Tally
 from nlpmt.metrics.classes import PerClass, per_class
@@ -119,8 +119,15 @@ class LabelSetOverview(NamedLabels):
                 f"{self.task._first_omission} has no list of labels, and such rows are read as having none. If they "
                 'are unlabelled, set missing_labels = [""].'
             )
-        if (data := splits.get("train")) and set(data.summary.label_counts.values()) == {len(data)}:
+        if not ((data := splits.get("train")) and self.task.declaration) or self.task.declaration.labels:
+            return
+        counts, places = data.summary.label_counts, data.summary.label_places
+        if set(counts.values()) == {len(data)}:
             yield "every training example has every label. If the cells hold flags, set labels to their names."
+        elif sum(counts.values()) <= len(data) and not (self.task.label_separator or any(self._compounds(places))):
+            marked = ((name, mark) for mark in SEPARATORS if mark != " " for name in places if mark in name)
+            for name, mark in islice(marked, 1):
+                yield f"{places[name]}: {name!r} is read as one label. {self._to_split(mark)}"
 
     def _to_split(self, mark: str) -> str:
         return f"If it is several, set label_separator = {format_value(mark)}."

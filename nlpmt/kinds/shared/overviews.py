@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from nlpmt.tasks.overview import Constant, Overview, Splits
 _USUAL_PAIRS = {("0", "1"), ("-1", "1"), ("-1", "+1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")}
 _USUAL_PAIRS |= {("neg", "pos"), ("negative", "positive"), ("-", "+"), ("ham", "spam")}
 _NEGATION = re.compile(r"^(?:not|non|no)[-_ ]?")
-_SEPARATORS = ("#", "/", "+", "&", ",", ";", "|", " ", "\n")
+SEPARATORS = ("#", "/", "+", "&", ",", ";", "|", " ", "\n")
 
 
 class NamedLabels(Overview):
@@ -66,14 +67,17 @@ class NamedLabels(Overview):
         if not any(keys == set(pair) for pair in _USUAL_PAIRS):
             for name in (name for name in places if label_key(name) in self.markers):
                 yield f"{places[name]}: {name!r} is read as a class. {remedy_for(name)} If it is a class, set labels."
+        yield from islice(self._compounds(places), 1)
+
+    def _compounds(self, places: Mapping[str, str]) -> Iterable[str]:
+        """Labels that look like several."""
+        keys = set(map(label_key, places))
         for name, place in places.items():
-            for mark in (mark for mark in _SEPARATORS if mark in name.strip(mark)):
+            for mark in (mark for mark in SEPARATORS if mark in name.strip(mark)):
                 if keys.issuperset(map(label_key, name.split(mark))):
                     yield f"{place}: {name!r} is read as one label, though its parts are labels. {self._to_split(mark)}"
-                    return
             if isinstance(items := literals.decoded(name), list) and any(isinstance(item, str) for item in items):
                 yield f"{place}: the list {name} is read as one label. For several labels, set kind = multilabel."
-                return
 
     def _to_split(self, mark: str) -> str:
         return f"For several labels, set kind = multilabel and label_separator = {format_value(mark)}."

@@ -1,7 +1,7 @@
 """What a tagging task tells of its data: the tag scheme, and the tags that training lacks."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -35,6 +35,10 @@ class TagOverview(NamedLabels):
     def shown_label(self, example: Example) -> str:
         pairs = islice(zip(example.text, example.label or (), strict=False), _WORDS_SHOWN)
         return " ".join(f"{word}/{tag or ''}" for word, tag in pairs) + " ..." * (len(example.text) > _WORDS_SHOWN)
+
+    def _compounds(self, places: Mapping[str, str]) -> Iterable[str]:
+        """A tag such as `Case=Nom|Number=Sing` is meant as one."""
+        return ()
 
     def positive(self) -> str | None:
         return None if self.scheme else super().positive()
