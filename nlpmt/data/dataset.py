@@ -14,12 +14,13 @@ import pyarrow as pa
 import torch
 
 from nlpmt.batch import Batch, Ragged
-from nlpmt.data.example import Example, Features
+from nlpmt.data.example import Example, Features, Flags
 from nlpmt.errors import DataError
 from nlpmt.hashing import to_unit
 
 CHUNK = 1024
 _MAX_RESIDENT_BYTES = 64 << 20
+_FLAGS = pa.list_(pa.uint32())  # the width, and then the places of the ones
 _NOT_TENSORS = ("examples", "info", "draw", "input_hash")
 _RESERVED = ("input_ids", "token_type_ids", "sequence_lengths", "position", "idx", *_NOT_TENSORS)
 
@@ -60,7 +61,8 @@ def write_dataset(
             writer.write_batch(rows)
             content.update("\n".join([*texts, ""]).encode())
             for column in (column for name, column in sorted(columns.items()) if name not in _NOT_TENSORS):
-                encoding.update((column.flatten() if pa.types.is_list(column.type) else column).to_numpy().data)
+                for values in _in_full(column):
+                    encoding.update(values.data)
             summary.examples += len(examples)
             summary.tokens += len(columns["input_ids"].values)
             summary.truncated += sum(item.truncated for item in features)
@@ -68,6 +70,12 @@ def write_dataset(
             writer.close()
     summary.digest, summary.encoding_digest = content.hexdigest(), encoding.hexdigest()
     return summary
+
+
+def _in_full(column: pa.Array) -> Iterable[np.ndarray]:
+    if column.type == _FLAGS:
+        return (Flags(places, width).dense() for width, *places in column.to_pylist())
+    return [(column.flatten() if pa.types.is_list(column.type) else column).to_numpy()]
 
 
 def _columns(
@@ -96,8 +104,10 @@ def _columns(
 
 
 def _numbers(name: str, values: list[Any], schema: pa.Schema | None) -> pa.Array:
+    if all(isinstance(value, Flags) for value in values):
+        return pa.array([[value.width, *value.places] for value in values], _FLAGS)
     try:
-        array = pa.array(values)
+        array = pa.array([list(value) if isinstance(value, Flags) else value for value in values])
         if schema:
             return array.cast(schema.field(name).type)
         nested = pa.types.is_list(array.type)
@@ -164,6 +174,12 @@ class Dataset:
 
 
 def _tensor(column: pa.Array) -> torch.Tensor | Ragged:
+    if column.type == _FLAGS:
+        rows = column.to_pylist()
+        widths = torch.tensor([width for width, *_ in rows])
+        starts, ones = (widths.cumsum(0) - widths).tolist(), torch.zeros(int(widths.sum()), dtype=torch.int64)
+        ones[[start + place for start, (_, *places) in zip(starts, rows, strict=True) for place in places]] = 1
+        return Ragged(ones, widths)
     if pa.types.is_list(column.type):
         values, lengths = _tensor(column.flatten()), _tensor(column.value_lengths())
         assert isinstance(values, torch.Tensor) and isinstance(lengths, torch.Tensor)

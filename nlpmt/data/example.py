@@ -1,9 +1,11 @@
 """Defines `Example`, which a task reads from a file, and `Features`, its tokenised form."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from nlpmt.errors import BadRow
 
@@ -63,6 +65,27 @@ def to_builtin(value: Any) -> Any:
 
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=to_builtin, allow_nan=False)
+
+
+class Flags(Sequence[int]):
+    """A tensor of `width` zeros with ones at some places, of which the cache stores only the places."""
+
+    def __init__(self, places: Sequence[int], width: int) -> None:
+        self.places, self.width = places, width
+
+    def __len__(self) -> int:
+        return self.width
+
+    def __getitem__(self, at: Any) -> Any:
+        return self.dense()[at].tolist()
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.dense().tolist())
+
+    def dense(self) -> np.ndarray:
+        row = np.zeros(self.width, np.int64)
+        row[list(self.places)] = 1
+        return row
 
 
 class TokenSequence(NamedTuple):

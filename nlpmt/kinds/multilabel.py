@@ -17,6 +17,7 @@ from nlpmt.config.dump import format_value
 from nlpmt.config.schema import run_key
 from nlpmt.data import Column, Example, Features, Record, Tokenizer
 from nlpmt.data.dataset import Dataset
+from nlpmt.data.example import Flags
 from nlpmt.data.readers import literals
 from nlpmt.data.readers.dialect import SEPARATOR_NAMES
 from nlpmt.errors import ConfigError
@@ -27,7 +28,7 @@ from nlpmt.kinds.shared.overviews import SEPARATORS, NamedLabels, one_hot
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric, Tally
 from nlpmt.metrics.classes import PerClass, per_class
-from nlpmt.metrics.sets import set_metrics, sides
+from nlpmt.metrics.sets import label_set, set_metrics, sides
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
 from nlpmt.tasks.hf_export import ExportForm
@@ -216,11 +217,8 @@ class MultilabelTask(LabelledTask):
         return [(total - own) / own if 0 < own < total else 1.0 for own in self.label_counts] or None
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
-        def flags(example: Example) -> list[int]:
-            row = [0] * len(self.labels)
-            for position in self.label_ids(example):
-                row[position] = 1
-            return row
+        def flags(example: Example) -> Flags:
+            return Flags(self.label_ids(example), len(self.labels))
 
         return with_labels(encode_texts(examples, tokenizer), examples, flags)
 
@@ -232,8 +230,8 @@ class MultilabelTask(LabelledTask):
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         return {
-            "gold": [set(_positive(row)) for row in batch["labels"]],
-            "predicted": [set(_positive(row)) for row in out["logits"]],
+            "gold": [label_set((row > 0).numpy()) for row in batch["labels"]],
+            "predicted": [label_set((row > 0).numpy()) for row in out["logits"]],
         }
 
     def available_metrics(self) -> Mapping[str, Metric]:

@@ -18,7 +18,7 @@ from nlpmt.training.evaluation import in_batches
 
 _COMMONEST, _RAREST = 80, 20
 _SEQUENCES_SHOWN, _TOKENS_SHOWN, _LABEL_SHOWN = 2, 40, 600
-_AT_ONCE = 1024
+_AT_ONCE = 256
 _MANY_PROBABILITIES = 1_000_000
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from nlpmt.batch import Batch, HeadOutput, size
+from nlpmt.metrics.sets import PackedSet
 from nlpmt.tasks.base import Task, tally_of
 from nlpmt.training.evaluation import Score, current_metrics, read_metrics
 
@@ -80,6 +81,8 @@ def _to_json(value: Any) -> Any:
         return value
     if type(value) is list:
         return [_to_json(item) for item in value]
+    if isinstance(value, PackedSet):
+        return {"bits": f"{value.bits:x}"}
     if type(value) not in _CONTAINERS.values():
         raise TypeError(type(value))
     return {type(value).__name__: _to_json(list(value.items() if isinstance(value, dict) else value))}
@@ -88,5 +91,5 @@ def _to_json(value: Any) -> Any:
 def _from_json(value: Any) -> Any:
     if isinstance(value, dict):
         [(kind, items)] = value.items()
-        return _CONTAINERS[kind](_from_json(items))
+        return PackedSet(int(items, 16)) if kind == "bits" else _CONTAINERS[kind](_from_json(items))
     return [_from_json(item) for item in value] if isinstance(value, list) else value

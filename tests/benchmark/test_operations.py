@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from benchmark import generated, memory, operations
+from benchmark import classes, common, generated, memory, operations
 from benchmark.meta_gpu import META
 from benchmark.operations import FALLBACK, STOCK, TRITON
 from nlpmt import UserError
@@ -103,3 +103,17 @@ def test_memory_is_compared_between_runs_with_and_without_attention_dropout(tmp_
     peaks = json.loads((tmp_path / "memory.json").read_text())["peak_bytes"]["16"]
     assert seen == [0.1, 0.0] and f" | {peaks['with'] / peaks['without']:.2f} |" in capsys.readouterr().out
     assert "| 8 × 4,096 | 3.00 | 2.00 | 1.50 |" in memory.table({4096: {"with": 3e9, "without": 2e9}}, 8)
+
+
+def test_runs_with_more_classes_are_measured(tmp_path, monkeypatch):
+    def in_this_process(script, *arguments):
+        from nlpmt import cli
+
+        assert cli.main(list(arguments)) == 0
+        return common.Process([(2.0, "Done!")])
+
+    monkeypatch.setattr(classes, "run_python", in_this_process)
+    monkeypatch.setattr(classes, "BERT_TINY", SMALL | {"num_hidden_layers": 1})
+    classes.main(["--classes", "5", "50", "--train=50", "--val=4", f"--out={tmp_path}"])
+    few, many, cut = (run["file_bytes"] for run in json.loads((tmp_path / "classes.json").read_text())["runs"])
+    assert many > 3 * max(few, cut)
