@@ -40,7 +40,10 @@ def task_names(declarations: Mapping[str, Declaration]) -> TaskNames:
 def create_tasks(config: Config) -> dict[str, Task]:
     """A fresh object for every task that the config lists or borrows a head from."""
     classes = task_classes(config.declarations)
-    return {name: classes[name](options, config.data_dir) for name, options in config.task_options.items()}
+    tasks = {name: classes[name](options, config.data_dir) for name, options in config.task_options.items()}
+    for task in tasks.values():
+        task._first_data_rules = config.first_data_rules
+    return tasks
 
 
 def describe_tasks(declarations: Mapping[str, Declaration]) -> str:

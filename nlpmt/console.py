@@ -2,10 +2,13 @@
 
 import io
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from functools import partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from rich import box
@@ -20,6 +23,7 @@ from nlpmt.errors import printable
 log = logging.getLogger("nlpmt")
 log.addHandler(logging.NullHandler())
 
+READERS = "nlpmt.data.readers"  # the logger above theirs
 PLAIN_PROGRESS_SECONDS = 30.0
 _console = Console(markup=False, highlight=False, emoji=False)
 
@@ -39,6 +43,7 @@ class _ConsoleHandler(logging.Handler):
 @contextmanager
 def _attached(handler: logging.Handler) -> Iterator[None]:
     handler.setFormatter(_PrintableFormatter("%(asctime)s: %(message)s", "%m/%d %I:%M:%S %p"))
+    handler.addFilter(partial(_is_no_repeat, set()))
     log.addHandler(handler)
     try:
         with process_state.log_level(log, logging.DEBUG), process_state.attribute(log, "propagate", False):
@@ -46,6 +51,28 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         handler.close()
+
+
+def _is_no_repeat(said: set[str], record: logging.LogRecord) -> bool:
+    """A file is read many times, and what its reader says is shown once."""
+    if not record.name.startswith(READERS):
+        return True
+    repeated = record.getMessage() in said
+    said.add(record.getMessage())
+    return not repeated
+
+
+@contextmanager
+def readers_warnings() -> Iterator[list[str]]:
+    """Yield a list, which after the block holds the warnings that readers logged in it."""
+    handler, found = BufferingHandler(sys.maxsize), list[str]()
+    handler.setLevel(logging.WARNING)
+    logging.getLogger(READERS).addHandler(handler)
+    try:
+        yield found
+    finally:
+        logging.getLogger(READERS).removeHandler(handler)
+    found += dict.fromkeys(record.getMessage() for record in handler.buffer)
 
 
 def log_to_console(warnings_only: bool = False) -> AbstractContextManager[None]:

@@ -10,6 +10,7 @@ METRICS, LOG, LOCK = "metrics.jsonl", "log.log", ".lock"
 CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD = "checkpoints", "encoder", "predictions", "tensorboard"
 MANIFEST, STATE, MODEL, OPTIMIZER = "manifest.json", "state.json", "model.safetensors", "optimizer.safetensors"
 PRETRAIN, TARGET_PREFIX = "pretrain", "target-"
+DATA_RULES = "data_rules"  # the entry of run.json that says by which rules its data was split and its tags were read
 HASH_SHOWN = 12  # digits of `weights_sha256`, wherever it is printed
 
 

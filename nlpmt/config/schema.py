@@ -287,8 +287,8 @@ class Config:
     task_defaults: TaskOptions = TaskOptions()  # the global keys alone: what a task without a block gets
     # What each task's block sets. Its effect is compared through task_options.
     task_blocks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
-    # No task trains on a row that another holds out. Off only in a stored run that began without this rule.
-    shared_holdouts: bool = field(default=True, compare=False)
+    # A stored run without DATA_RULES in its run.json keeps its split, and the metric that it chose for its tags.
+    first_data_rules: bool = field(default=False, compare=False)
 
     @property
     def evaluated_tasks(self) -> tuple[str, ...]:

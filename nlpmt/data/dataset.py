@@ -36,6 +36,7 @@ class Summary:
     digest: str = ""  # of the examples, whatever file they came from
     encoding_digest: str = ""  # of the tensors that they became
     skipped: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of the readers
     unlabelled: int = 0  # rows without a label: left out of training and validation, and only predicted in a test
     withheld: int = 0  # training examples that are left out, since another task holds their rows out
     label_counts: dict[str, int] = field(default_factory=dict)

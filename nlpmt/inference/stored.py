@@ -16,7 +16,7 @@ from nlpmt.model import MultiTaskModel
 from nlpmt.parallel import STRATEGIES, Machine, Strategy, setup_on
 from nlpmt.process_state import preserved
 from nlpmt.registry import load_plugins, plugin_code
-from nlpmt.run_files import ENCODER, PARAMS, PRETRAIN, RECORD
+from nlpmt.run_files import DATA_RULES, ENCODER, PARAMS, PRETRAIN, RECORD
 from nlpmt.runs.checkpoint_metadata import check_head
 from nlpmt.runs.folder import shown
 from nlpmt.runs.reader import RunReader
@@ -161,7 +161,7 @@ def _read_config(folder: Path, record: dict[str, Any], overrides: Sequence[str])
             f"--overrides 'plugins = {shown(moved)}', or in Python with the overrides of load."
         )
     load_plugins(layers.plugins)
-    config = build_config(layers, task_names(layers.declarations))
+    config = replace(build_config(layers, task_names(layers.declarations)), first_data_rules=DATA_RULES not in record)
     columns = {f"{task}.{key}" for task, own in config.declarations.items() for key in column_keys(own)}
     for key, value in defining_settings(config).items():
         may_change = key in columns or key.rpartition(".")[2] in _MAY_CHANGE

@@ -17,6 +17,7 @@ from nlpmt.data.readers import literals
 from nlpmt.data.readers.views import Nested
 from nlpmt.errors import BadRow, ConfigError
 from nlpmt.kinds.shared import passages, sections
+from nlpmt.kinds.shared.overviews import about_blanks
 from nlpmt.kinds.shared.passages import Span, Window
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
@@ -24,10 +25,9 @@ from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
 from nlpmt.tasks import Declaration, Task, as_tuple, gold, is_list, list_or_text, register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, probe_pairs, require_head
 from nlpmt.tasks.labels import label_key
-from nlpmt.tasks.overview import Overview, Splits
+from nlpmt.tasks.overview import EMPTY, Overview, Splits
 from nlpmt.tasks.texts import answers_of, check_texts
 
-_UNANSWERED = "no answer"
 _NO_ANSWER = (0, 0)  # a window's first token, which is never one of the passage
 
 
@@ -109,11 +109,14 @@ def _starts(record: Record, column: Column) -> list[int]:
 
 class AnswerOverview(Overview):
     def counted(self, example: Example) -> Iterable[tuple[str, str]]:
-        return [("answered" if example.label else _UNANSWERED, example.where)]
+        return [("answered" if example.label else EMPTY, example.where)]
+
+    def scoring_warnings(self, splits: Splits) -> Iterable[str]:
+        return about_blanks(splits, "no answer") if self.task.declaration and self.task.may_abstain is False else ()
 
     def facts(self, splits: Splits) -> Iterable[str]:
         if (val := splits.get("val")) and val.summary.labelled:
-            share = val.summary.label_counts.get(_UNANSWERED, 0) / len(val)
+            share = val.summary.label_counts.get(EMPTY, 0) / len(val)
             yield f"A constant prediction of no answer would score on val: f1 {share:.4f}, em {share:.4f}."
 
 

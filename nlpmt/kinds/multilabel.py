@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from nlpmt.errors import ConfigError
 from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.flags import flag_in, flagged
 from nlpmt.kinds.shared.labelled import LabelledDeclaration, LabelledTask
-from nlpmt.kinds.shared.overviews import SEPARATORS, NamedLabels, one_hot
+from nlpmt.kinds.shared.overviews import SEPARATORS, NamedLabels, about_blanks, named_counts, one_hot
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric, Tally
 from nlpmt.metrics.classes import PerClass, per_class
@@ -32,9 +32,9 @@ from nlpmt.metrics.sets import label_set, set_metrics, sides
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
 from nlpmt.tasks.hf_export import ExportForm
-from nlpmt.tasks.labels import distinct_labels, label_ids
+from nlpmt.tasks.labels import distinct_labels, label_ids, label_key
 from nlpmt.tasks.missing import markers_of
-from nlpmt.tasks.overview import Constant, Splits
+from nlpmt.tasks.overview import EMPTY, Constant, Splits
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
 _DELIMITER = re.compile(r"[,;|]")
@@ -94,7 +94,7 @@ class MultilabelDeclaration(LabelledDeclaration):
             if not isinstance(value, dict):
                 value = record.items(column) if is_list(value) else self._split(record.text(column))
             if (names := flagged(record, value, self._names)) is None:
-                names = [name for name in value if name is not None and str(name).strip()]
+                names = [name for name in value if name is not None and label_key(name) not in {"", *markers_of(self)}]
             example.label = names
 
     def _split(self, cell: str) -> list[str]:
@@ -106,12 +106,18 @@ class MultilabelDeclaration(LabelledDeclaration):
 
 
 class LabelSetOverview(NamedLabels):
+    def counted(self, example: Example) -> Iterable[tuple[str, str]]:
+        return list(super().counted(example)) or [(EMPTY, example.where)]
+
+    def scoring_warnings(self, splits: Splits) -> Iterable[str]:
+        return about_blanks(splits, "no labels") if self.task.declaration and not self.task._saw_empty_set else ()
+
     def positive(self) -> None:
         return None
 
     def facts(self, splits: Splits) -> Iterable[str]:
         if data := splits.get("train"):
-            yield f"A training example has {sum(data.summary.label_counts.values()) / len(data):.2f} labels on average."
+            yield f"A training example has {named_counts(data).total() / len(data):.2f} labels on average."
 
     def warnings(self, splits: Splits) -> Iterable[str]:
         yield from super().warnings(splits)
@@ -122,7 +128,7 @@ class LabelSetOverview(NamedLabels):
             )
         if not ((data := splits.get("train")) and self.task.declaration) or self.task.declaration.labels:
             return
-        counts, places = data.summary.label_counts, data.summary.label_places
+        counts, places = named_counts(data), data.summary.label_places
         if set(counts.values()) == {len(data)}:
             yield "every training example has every label. If the cells hold flags, set labels to their names."
         elif sum(counts.values()) <= len(data) and not (self.task.label_separator or any(self._compounds(places))):
@@ -134,7 +140,7 @@ class LabelSetOverview(NamedLabels):
         return f"If it is several, set label_separator = {format_value(mark)}."
 
     def constants(self, train: Dataset) -> Iterable[Constant]:
-        counts = Counter(train.summary.label_counts)
+        counts = named_counts(train)
         names = [name for name in counts if 2 * counts[name] > len(train)] or [counts.most_common(1)[0][0]]
         yield repr(names), label_ids(self.task.labels, names)
 
@@ -161,6 +167,7 @@ class MultilabelTask(LabelledTask):
 
     reads_file_sets = True
     _overview = LabelSetOverview
+    _saw_empty_set = True  # in training, as far as is known
     _first_omission: str | None = None  # the first training row without the label's key
 
     def examples(self, split: str) -> Iterable[Example]:
@@ -203,11 +210,17 @@ class MultilabelTask(LabelledTask):
         return super().wants_survey() or bool(self.declaration and self.declaration.train)
 
     def survey(self, examples: Iterable[Example]) -> dict[str, Any]:
-        read = count()  # advanced once for each example, as the survey streams through them
-        found = super().survey(example for example, _ in zip(examples, read, strict=False))
+        empty: Counter[bool] = Counter()
+
+        def counted() -> Iterator[Example]:
+            for example in examples:
+                empty[not example.label] += 1
+                yield example
+
+        found = super().survey(counted()) | {"example_count": empty.total(), "_saw_empty_set": empty[True] > 0}
         omissions = (example.where for example in super().examples("train") if example.label is None)
         first = next(omissions, None) if self._fills_in("train") else None
-        return found | {"example_count": next(read)} | ({"_first_omission": Path(first).name} if first else {})
+        return found | ({"_first_omission": Path(first).name} if first else {})
 
     def class_weights(self) -> list[float] | None:
         """The weight of each label's positive examples. `balanced` gives them as much in all as the negative ones."""

@@ -65,12 +65,13 @@ def scheme_of(tags: tuple[str, ...]) -> TagScheme | None:
     scheme = max((TagScheme(False), TagScheme(True)), key=lambda own: sum(bool(own.split(tag)) for tag in tags))
     marked = [parts for parts in map(scheme.split, tags) if parts]
     marks, typed = {mark for mark, _ in marked}, {mark for mark, kind in marked if kind}
-    if len(marked) == len(tags):
-        found = bool(marks & {"b", "i"} or (typed and "o" in marks))
-    elif typed & {"b", "i"}:
-        found = "O" in tags or 2 * len(marked) >= len(tags)
+    share = len(marked) / (len(tags) or 1)
+    if "b" in typed or "i" in typed:
+        found = share >= 1 / 2 or ("b" in typed and "O" in tags)
     elif typed:
-        found = "O" in tags and 3 * len(marked) >= 2 * len(tags)
-    else:  # single letters are also the parts of speech of several treebanks
-        found = "b" in marks and 3 * len(marked) >= 2 * len(tags)
+        found = share >= 2 / 3 and "o" in marks
+    else:  # single letters are also parts of speech, and the classes of many a word-level task
+        whole = any(marks.issuperset(letters) for letters in ("bio", "bme", "bil", "blu"))
+        plain = marks <= set("obies") and ("b" in marks or ("i" in marks and share == 1))
+        found = share >= 1 / 2 if whole else share >= 2 / 3 and plain
     return scheme if found else None

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from nlpmt.metrics.classes import OF_ONE_CLASS
 from nlpmt.report.folds import fold_text
 from nlpmt.report.groups import Group
 from nlpmt.report.text import seed_text
+from nlpmt.report.trials import ScoredTrial
 
 _LISTED = 10
 
@@ -44,13 +46,26 @@ def _missing_folds(group: Group) -> Iterator[str]:
         yield f"it lacks {named}, so the folds weigh unequally in its mean"
 
 
-def about_task(groups: Sequence[Group]) -> Iterator[str]:
+def about_task(groups: Sequence[Group], metric: str) -> Iterator[str]:
     """A note that holds for every group of the task is given once."""
     overlaps = [_overlap(group) for group in groups]
     if len(set(overlaps)) > 1:
         yield from (f"{g.task}, {g.label}: {note}." for g, note in zip(groups, overlaps, strict=True) if note)
     elif overlaps[0]:
         yield f"{groups[0].task}: {overlaps[0]}."
+    trials = [trial for group in groups for trial in group.trials if f"{group.task}.kind" in trial.run.settings]
+    earlier = [trial for trial in trials if not trial.per_class]
+    if any(trial.per_class and metric in _redefined(trial) for trial in trials) and earlier:
+        yield (
+            f"{groups[0].task}: the {metric} of {_listed(trial.run.name for trial in earlier)} is from a release whose "
+            "macro averages count absent classes, and which finds entities only in tags such as B-PER and S-PER. It "
+            "may not compare with the others. Repeat their commands to score them again."
+        )
+
+
+def _redefined(trial: ScoredTrial) -> Sequence[str]:
+    """The metrics of a declared task that may mean something else in a run which stored no `per_class`."""
+    return ("macro_f1", *(OF_ONE_CLASS if trial.positive_label is None else ()))
 
 
 def _overlap(group: Group) -> str | None:

@@ -87,7 +87,8 @@ class Study:
     def notes(self) -> list[str]:
         """What a reader should know before trusting a figure."""
         found = [f"{g.task}, {g.label}: {note}." for g in self.all_groups for note in self._about(g)]
-        found += [note for groups in self.groups.values() for note in notes.about_task(groups)]
+        for task, groups in self.groups.items():
+            found += notes.about_task(groups, self.measures[task].name)
         for benchmark, tasks in averages.BENCHMARKS.items():
             for row in self.rows:
                 if 0 < len(lacking := averages.missing(benchmark, row)) < len(tasks) / 2:

@@ -53,7 +53,9 @@ def _label_table(data: TaskData) -> Iterator[str]:
     if hidden > 0:
         names.sort(key=lambda name: -first.get(name, 0))
         del names[_COMMONEST:-_RAREST]
-    rows: list[list[Any]] = [[printable(name), *(own.get(name, 0) for own in counts.values())] for name in names]
+    rows: list[list[Any]] = [
+        [printable(name or "(none)"), *(own.get(name, 0) for own in counts.values())] for name in names
+    ]
     if hidden > 0:
         rows.insert(_COMMONEST, [f"({hidden:,} more)", *[None] * len(counts)])
     yield table(("label", *counts), rows)

@@ -14,7 +14,7 @@ from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
 from nlpmt.console import log
 from nlpmt.errors import UserError
 from nlpmt.model import Backbone
-from nlpmt.run_files import CHECKPOINTS, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
+from nlpmt.run_files import CHECKPOINTS, DATA_RULES, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
 from nlpmt.runs.arithmetic import differences
 from nlpmt.runs.reader import RunReader, UnreadableFile, arithmetic_in
 from nlpmt.training.checkpoints import CheckpointStore
@@ -46,7 +46,7 @@ class RunFolder(RunReader):
         self.config = config
         self.results_path = self.path / RESULTS
         self._lock = FileLock(self.path / LOCK)
-        self.record: dict[str, Any] = {"format": FORMAT, "settings": {}, "inputs": {}, "shared_holdouts": True}
+        self.record: dict[str, Any] = {"format": FORMAT, "settings": {}, "inputs": {}, DATA_RULES: 2}
 
     def store(self, phase: str) -> CheckpointStore:
         return CheckpointStore(self.path / CHECKPOINTS / phase)
@@ -70,7 +70,7 @@ class RunFolder(RunReader):
             except UnreadableFile as error:
                 problem = f"{self.path / RECORD} is missing or damaged, so what the folder holds is unknown."
                 raise UserError(f"{problem} {self._remedy()}") from error
-        config = replace(self.config, shared_holdouts=self.record.get("shared_holdouts", False))
+        config = replace(self.config, first_data_rules=DATA_RULES not in self.record)
         if config.random_seed < 0:
             seed = self.record["settings"].get("random_seed", secrets.randbelow(10000) + 1)
             config = replace(config, random_seed=seed)

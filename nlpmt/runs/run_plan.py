@@ -56,7 +56,7 @@ class RunPlan:
         heads = {tasks[name].head_name for name in self.splits}
         fingerprints = {name: Fingerprint(task) for name, task in tasks.items()}
         held_out = self._held_out_by_others(fingerprints)
-        withheld, self._leaking = (held_out, {}) if config.shared_holdouts else ({}, held_out)
+        withheld, self._leaking = ({}, held_out) if config.first_data_rules else (held_out, {})
         for name in sorted(heads | self.splits.keys(), key=lambda name: (name not in heads, name)):
             surveyed, rows = self._surveyed(name, stored), withheld.get(name, ())
             self.data[name] = TaskData(tasks[name], self.backbone, config.cache_dir, surveyed, fingerprints[name], rows)

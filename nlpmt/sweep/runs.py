@@ -122,7 +122,10 @@ class Runs:
         if same not in self._expected:
             self._cells.use_plugins(config.plugins)
             with errors_name_cell(cell.point), attribute(log, "filters", [*log.filters, self._is_new]):
-                self._expected[same] = _expect(RunPlan(_with_run_dir(config, self._sweep_dir, JOBS_DIR)))
+                plan = RunPlan(_with_run_dir(config, self._sweep_dir, JOBS_DIR))
+                for warning in plan.data_warnings():
+                    log.warning("%s", warning)
+                self._expected[same] = _expect(plan)
         if cell.intermediate:
             self.check(cell.intermediate)
         return self._expected[same]

@@ -79,6 +79,7 @@ class Task:
     _given_examples: Callable[[], Iterable[Example]] | None = None
     _overview: type[Overview] = Overview
     _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
+    _first_data_rules = False  # as in `Config`
     _unlabelled_rows = 0  # left out of the split that was read last
 
     def __init_subclass__(cls, **options: Any) -> None:

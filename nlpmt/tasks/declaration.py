@@ -114,10 +114,10 @@ def label_columns(declaration: Declaration, record: Record) -> Sequence[Column]:
 
 
 def label_marker(declaration: Declaration, record: Record, markers: Set[str]) -> str | None:
-    """The value in the record's label columns, if each of them holds one of the markers."""
+    """The marker that one of the record's label columns holds, if any does."""
     columns = [column for column in label_columns(declaration, record) if record.has(column)] if markers else []
-    found = [is_marker(record.value(column), markers) for column in columns]
-    return found[0] if found and None not in found else None
+    found = (is_marker(record.value(column), markers) for column in columns)
+    return next((marker for marker in found if marker is not None), None)
 
 
 def without_label(declaration: Declaration, record: Record, markers: Set[str]) -> Record:

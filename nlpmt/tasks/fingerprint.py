@@ -41,7 +41,7 @@ class Fingerprint:
 
     def name(self, title: str, *content: object) -> str:
         task = self.task
-        parts = (repr(task.declaration), _package_source(), repr(task.options.inputs), *content)
+        parts = (repr(task.declaration), _package_source(), repr(task.options.inputs), task._first_data_rules, *content)
         return f"{task.name}-{title}-{digest(task.name, title, *parts)[:24]}"
 
     def of_file(self, name: str) -> str:

@@ -26,7 +26,9 @@ def _keys(labels: tuple[str, ...]) -> frozenset[str]:
 
 def is_marker(value: object, markers: Set[str]) -> str | None:
     """The marker, as it is spelt, if the value is one or a list of nothing else."""
-    items = listed if isinstance(listed := literals.decoded(value), list) else [value]
+    if label_key(value) in markers:
+        return spelling(value)
+    items = listed if isinstance(listed := literals.decoded(value), list) else []
     return spelling(items[0]) if items and all(label_key(item) in markers for item in items) else None
 
 

@@ -9,6 +9,8 @@ from nlpmt.data.dataset import Dataset
 from nlpmt.metrics import Tally
 from nlpmt.metrics.classes import PerClass
 
+EMPTY = ""
+"""Counted in place of a label: for an empty set of them, or a word without a tag."""
 Splits = Mapping[str, Dataset]
 Constant = tuple[str, Any]
 """A prediction in words, and as `constant_outputs` takes it."""

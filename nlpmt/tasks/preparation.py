@@ -1,5 +1,6 @@
 """Tokenises a task's splits, or finds them in the cache."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nlpmt.config.keys import shared_value
-from nlpmt.console import log, progress
+from nlpmt.console import READERS, log, progress, readers_warnings
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.data.cache import Cache
 from nlpmt.data.dataset import CHUNK, Dataset, Summary, write_dataset
@@ -112,7 +113,7 @@ class TaskData:
 
     def _tokenise(self, split: str, path: Path, only_labelled: bool = False) -> Summary:
         task, withheld, unlabelled = self.task, list[Example](), 0
-        with self._fingerprint.examples(split) as examples:
+        with readers_warnings() as warnings, self._fingerprint.examples(split) as examples:
             if split == "train":
                 examples = self._trained_on(examples, withheld)
             elif only_labelled:
@@ -120,13 +121,15 @@ class TaskData:
             elif split == "test" and task.declaration:
                 unlabelled = sum(not task.has_gold(example) for example in task.checked_examples(split))
             summary = tokenise(task, self.tokenizer, examples, path, split, with_gold=not unlabelled)
-        summary.skipped, summary.withheld = task.skipped_rows, len(withheld)
+        summary.skipped, summary.withheld, summary.warnings = task.skipped_rows, len(withheld), warnings
         summary.unlabelled = unlabelled or task._unlabelled_rows
         if not summary.examples:
             raise DataError(f"The {split} split of {task.name} has no examples.{_why_empty(summary)}")
         return summary
 
     def _report(self, split: str, summary: Summary) -> None:
+        for warning in summary.warnings:
+            logging.getLogger(READERS).warning("%s", warning)
         name = f"{self.task.name} {split}"
         cut = f"{summary.truncated:,} truncated ({summary.truncated / summary.examples:.1%})"
         log.info("%s: %s examples, %s", name, f"{summary.examples:,}", cut if summary.truncated else "none truncated")

@@ -1,6 +1,5 @@
 """Tracks a phase's progress, and applies checkpoint selection, learning-rate decay on plateaus and early stopping."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -50,17 +49,6 @@ class Progress:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Progress(**state)))
-
-    def forget_scores_unless_comparable(self, phase: Phase) -> bool:
-        """Whether the validations so far lack a task's present val_metric. Then any later one beats them."""
-        tasks = phase.tasks.items()
-        if self.selected_metrics and any(
-            own.task.main_metric not in self.selected_metrics[name] for name, own in tasks
-        ):
-            lowest = -sys.float_info.max
-            self.validations = [Validation(entry.step, lowest, lowest) for entry in self.validations]
-            return True
-        return False
 
     @property
     def validated(self) -> bool:

@@ -69,8 +69,6 @@ class Trainer:
                 part.load_state_dict(state)
         self._saved_step = self.progress.step
         log.info("Resuming %s at step %d.", self.phase.name, self.progress.step)
-        if self.progress.forget_scores_unless_comparable(self.phase):
-            log.warning("Its earlier validations measured another metric, so only later checkpoints can be selected.")
 
     def train(self) -> Progress:
         phase, progress = self.phase, self.progress

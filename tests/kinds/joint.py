@@ -30,10 +30,11 @@ def record(text, mood):
 def every_kind(lab):
     """Write the data, and return the overrides that train on it."""
     rows = [record(*pair) for pair in support.sentences(20, "kinds")]
-    (lab.data / "all.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for name in ("all", *TASKS):  # a file for each, or every task would lose the rows that the others hold out
+        (lab.data / f"{name}.jsonl").write_text("".join(json.dumps(row | {"file": name}) + "\n" for row in rows))
     inputs = [{key: row[key] for key in ("text", "choices", "spans", "question")} for row in rows[:3]]
     (lab.data / "new.jsonl").write_text("".join(json.dumps(row) + "\n" for row in inputs))
-    files = "train = all.jsonl, val = 0.25, test = new.jsonl"
-    blocks = [f"tasks.a_{name} {{ {keys}, {files} }}" for name, keys in TASKS.items()]
+    files = "val = 0.25, test = new.jsonl"
+    blocks = [f"tasks.a_{name} {{ {keys}, train = {name}.jsonl, {files} }}" for name, keys in TASKS.items()]
     listed = f"pretrain_tasks = [{', '.join(f'a_{task}' for task in TASKS)}]"
     return [*blocks, listed, 'max_length = 10, write_preds = "val,test"']

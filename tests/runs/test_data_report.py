@@ -76,6 +76,9 @@ def test_what_each_kind_shows(shown, kind, train, val, keys, said):
         ("multilabel", [[0, 1], [1, 0]], "", "every label"),
         ("multilabel", [["x"], None, ["y"]], "", "a.jsonl:2 has no list of labels"),
         ("multiple_choice", [1, 2] * 10, "", "counts from 1"),
+        ("tagging", [["B-X", "I-X", "0"]], "missing_labels = [0]", "a false entity among them costs nothing"),
+        ("tagging", [["A"], ["C"]] * 5, "", "every training sentence has one word"),
+        ("classification", [1, 2, "None"], "", "a.jsonl:3: 'None' is read as a class"),
         ("tagging", [[0, 1, 2]], "", "Entities need labels"),
         ("tagging", [["O", "O", "PER"]], "", "words are scored"),
         ("tagging", [["A", "C", "A|C", "_"]], "", None),
@@ -84,6 +87,13 @@ def test_what_each_kind_shows(shown, kind, train, val, keys, said):
 def test_a_guess_gets_a_warning_and_a_sure_reading_none(shown, kind, labels, keys, warning):
     warnings = re.findall("Warning: .*", shown(kind, labels, keys=keys))
     assert bool(warnings) == bool(warning) and (not warning or re.search(warning, warnings[0]))
+
+
+def test_blank_labels_that_training_never_has_get_a_warning(shown):
+    assert re.search(
+        r'2 of 3 val .* no labels, first at .*b.jsonl:2.*\[""\]', shown("multilabel", ["x", "y"], ["x", "", ""])
+    )
+    assert "Warning" not in shown("multilabel", ["x", "y", ""], ["x", "", ""])
 
 
 def test_unseen_tags_are_counted(shown):

@@ -42,4 +42,6 @@ def test_they_go_with_their_predictions(folder, lab):
 def test_metrics_that_a_prediction_file_cannot_give_are_checked_too(lab):
     write_samples(lab.data)
     lab.run("pretrain_tasks = [mnli, mnli-two], max_epochs = 1")
-    assert Study(lab.run_dir(), metrics={"mnli": "accuracy_mismatched", "mnli-two": "accuracy"}).notes() == []
+    notes = Study(lab.run_dir(), metrics={"mnli": "accuracy_mismatched", "mnli-two": "accuracy"}).notes()
+    overlap = "the training data holds the input of 14 of the 14 val examples, so the score may be too good."
+    assert notes == [f"mnli: {overlap}", f"mnli-two: {overlap}"]

@@ -69,7 +69,7 @@ def test_a_run_from_before_the_rule_resumes_with_its_own_split(shared, monkeypat
         patch.setattr(RunPlan, "_held_out_by_others", lambda *_: {})
         shared.run("pretrain_tasks = [one, two]")
     record = json.loads((path := shared.run_dir() / "run.json").read_text())
-    del record["shared_holdouts"]
+    del record["data_rules"]
     path.write_text(json.dumps(record))
     for _ in range(2):
         assert shared.run("pretrain_tasks = [one, two]")["data"]["one"]["splits"]["train"]["examples"] == 30

@@ -1,7 +1,9 @@
 """Whole runs on declared tasks, with scores checked against scikit-learn and seqeval on their own predictions."""
 
 import json
+import shutil
 from itertools import chain
+from unittest import mock
 
 import pytest
 from seqeval import metrics as seqeval
@@ -9,6 +11,7 @@ from sklearn import metrics as sk
 
 import nlpmt
 from nlpmt import cli
+from nlpmt.report.study import Study
 from nlpmt.runs.entry import load_config
 from nlpmt.runs.run_plan import RunPlan
 from tests import support
@@ -136,14 +139,36 @@ def test_a_point_is_not_assumed_beside_a_file_with_decimal_commas(lab):
         lab.run("tasks.t { kind = regression, train = a.tsv, val = b.tsv }, target_tasks = t")
 
 
-def test_validations_by_another_metric_do_not_select_the_checkpoint(lab):
-    overrides = "pretrain_tasks = mood, val_interval = 2, max_steps = 6"
-    with support.stopped_at_step(3), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(nlpmt.ClassificationTask, "get_metrics", lambda task, reset=False: {"other": 1.0})
-        patch.setattr(nlpmt.ClassificationTask, "main_metric", "other")
-        patch.setattr(nlpmt.ClassificationTask, "check_metrics", lambda task: None)
-        lab.run(overrides)
-    assert lab.run(overrides)["phases"][0]["selected_step"] > 2
+def test_a_run_that_began_with_a_stray_tag_goes_on_by_accuracy(lab):
+    (path := lab.data / "a.conll").write_text("the B-ARG\ncat I-ARG\nsat V\non O\n\n" * 8)
+    task = "tasks.t { kind = tagging, train = a.conll, val = a.conll }, target_tasks = t"
+    with support.stopped_at_step(3), mock.patch.object(nlpmt.TaggingTask, "_scheme", None):
+        lab.run(task)
+    record = json.loads((lab.run_dir() / "run.json").read_text())
+    del record["data_rules"]
+    (lab.run_dir() / "run.json").write_text(json.dumps(record))
+    shutil.rmtree(lab.folder / "runs/.cache")
+    assert lab.run(task)["scored_with"]["t"]["val_metric"] == "accuracy"
+    assert list(nlpmt.load(lab.run_dir()).evaluate("t", path)["metrics"]) == ["accuracy", "loss"]
+    with pytest.raises(nlpmt.UserError, match="the tag 'V'"):
+        lab.run(task, "run_name = new")
+
+
+def test_a_readers_warning_comes_once_in_each_run(lab):
+    (lab.data / "a.csv").write_text("Author,Lab\ntext,label\ngood,x\nbad,y\n")
+    for name in ("first", "cached"):
+        lab.run(f"tasks.t {{ kind = classification, train = a.csv, val = a.csv }}, target_tasks = t, run_name = {name}")
+        assert lab.log(name).count("If line 1 is data") == 1
+
+
+def test_the_report_notes_scores_of_an_earlier_definition(lab):
+    for seed in (1, 2):
+        lab.run(f"target_tasks = mood, tasks.mood.metrics = [macro_f1], run_name = s{seed}, random_seed = {seed}")
+    assert Study(lab.run_dir().parent).notes() == []
+    results = json.loads((path := lab.run_dir("s1") / "results.json").read_text())
+    del results["tasks"]["mood"]["val"]["per_class"]
+    path.write_text(json.dumps(results))
+    assert "the macro_f1 of s1 is from a release" in Study(lab.run_dir().parent).notes()[0]
 
 
 HIDING = """

@@ -64,7 +64,7 @@ class _Conll:
             return self.numbered or not _HASHTAG.fullmatch(line)  # which is a token that lacks its tag
         if self.width == 1 or "\t" in line:
             return fields[0].startswith("# ")
-        if _SETTING.match(line):
+        if _SETTING.match(line) or (fields[-1].isdecimal() and not self._has_numbered_tags):
             return True
         return fields[0] == "#" and not (fields[-1] in self._tags or _MARKED_TAG.match(fields[-1]))
 
@@ -74,6 +74,10 @@ class _Conll:
         blocks = _blocks(self.source, _DOCSTART)
         tokens = (line for block in blocks for _, line in dropwhile(lambda line: line[1].startswith("#"), block))
         return {_fields(line, self.separator)[-1] for line in tokens}
+
+    @cached_property
+    def _has_numbered_tags(self) -> bool:
+        return any(map(str.isdecimal, self._tags))
 
     def sentence(self, block: _Block) -> Record:
         tokens, lines = [], []

@@ -129,27 +129,40 @@ def _check_title(sample: TableSample, at: int, dialect: Dialect) -> None:
         return [row.cells[place].strip() for row in rows if place < len(row.cells)]
 
     def is_full(row: _SampleRow) -> bool:
-        """A line such as `Exported:,2024` or `# a comment` is not."""
+        return row.filled >= min(2, header.filled) and all(any(values([row], place)) for place in columns)
+
+    def could_be_data(row: _SampleRow) -> bool:
+        """It is blank only where some rows below are, and is no line such as `Exported:,2024` or `# a comment`."""
         first = row.cells[0].strip()
-        remark = first.endswith(":") or first.startswith("# ")
-        return not remark and row.filled >= min(2, header.filled) and all(any(values([row], c)) for c in columns)
+        blanks = (place for place in columns if not any(values([row], place)))
+        fits = len(row.cells) == len(header.cells) and all("" in values(below, place) for place in blanks)
+        return (is_full(row) or fits) and not (first.endswith(":") or first.startswith("# "))
 
     def is_like_data(row: _SampleRow) -> bool:
+        """A cell of it recurs in its column, or is among its numbers."""
         others = [*below, *(other for other in full if other is not row)]
-        cells = ((row.cells[place].strip(), values(others, place)) for place in columns if place < len(row.cells))
-        return any(cell in rest or (readings(cell) and _mostly_numbers(rest)) for cell, rest in cells)
+        for place in columns:
+            cell, rest = "".join(values([row], place)), values(others, place)
+            if not (numbers := readings(cell).values()):
+                if cell and cell in rest:
+                    return True
+            elif could_be_data(row) and _mostly_numbers(rest):
+                known = [number for value in rest for number in readings(value).values()]
+                if any(min(known) <= number <= max(known) for number in numbers):
+                    return True
+        return False
 
-    full = list(filter(is_full, above))
+    full, doubtful = list(filter(is_full, above)), list(filter(could_be_data, above))
     # Where no name marks the header, the row that was taken for it may be data too.
     suspects = full if sample.matches or dialect.header is None else [*full, header]
-    if data := next(filter(is_like_data, suspects), full[0] if len(full) > 2 and len(columns) == 1 else None):
+    if data := next(filter(is_like_data, suspects), doubtful[0] if len(doubtful) > 2 and len(columns) == 1 else None):
         raise DataError(
             f"{sample.path}:{data.first}: this row looks like data, but the header seems to be on line {header.first}, "
             "and the rows above a header are dropped as a title. Move the header to the top, or remove those rows."
         )
     note = f"{sample.path}: the header is on line {header.first}; the lines above it are taken for a title"
-    if full:
-        log.warning("%s. If line %d is data, move the header to the top.", note, full[0].first)
+    if doubtful:
+        log.warning("%s. If line %d is data, move the header to the top.", note, doubtful[0].first)
     else:
         log.info("%s.", note)
 

@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 )
 _CONSTANTS = {"True": True, "False": False, "None": None, "nan": None}
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
-_STARTS_LIKE_ONE = re.compile(r"""\s*(?:[\[{]|array\(|\(u?['"]|\(\)|set\(\))""")
+_STARTS_LIKE_ONE = re.compile(r"""\s*(?:[\[{]|array\(|\((?:u?['"]|np\.|\)|(?:-?[\d.]+|True|False),)|set\(\))""")
 
 
 def starts_like_literal(value: object) -> bool:

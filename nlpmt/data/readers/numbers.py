@@ -1,10 +1,13 @@
 """Parses numbers as spreadsheets write them: with decimal commas, thousands separators and percent signs."""
 
+import logging
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
+
+log = logging.getLogger(__name__)
 
 _PLAIN = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}", re.ASCII)  # plain too, but the point may group thousands
@@ -55,7 +58,7 @@ class DecimalMarks:
     def __init__(self, cells: Iterable[tuple[str, object]]) -> None:
         self.first: dict[str, str] = {}  # by mark: the first cell that can have no other, with its place
         self._counts: Counter[str] = Counter()
-        self._ambiguous = 0
+        self._ambiguous, self._warned = 0, False
         self._grouped = False  # some cell can only have a thousands separator
         for where, cell in cells:
             if type(cell) is str and (marks := cell.count(".") + cell.count(",")):
@@ -73,8 +76,15 @@ class DecimalMarks:
         if not self.first:
             return as_decimal if usual and values[usual] == as_decimal else None
         mark, *others = self.first
-        sure = values[mark] == as_decimal or self._grouped or self._counts[mark] >= self._ambiguous
-        return values[mark] if sure and not others else None
+        if others or values[mark] == as_decimal or self._grouped:
+            return None if others else values[mark]
+        if self._counts[mark] < max(self._ambiguous, 2 if mark == "," else 1):
+            return None
+        if mark == "," and not self._warned:
+            self._warned = True
+            advice = 'If it is a decimal point, set decimal = "." and mend that cell.'
+            log.warning("%s, so a point in that column is read as a thousands separator. %s", self.first[mark], advice)
+        return values[mark]
 
     def examples(self) -> str:
         return f" ({' and '.join(self.first.values())})" if self.first else ""

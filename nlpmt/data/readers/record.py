@@ -177,6 +177,7 @@ class Row(Record):
     _header: Header
     _cells: Sequence[Any]
     _lines: Sequence[int] = ()  # of a sentence's words
+    after_blank: bool = False  # a blank row is above it
 
     def locate(self, column: Column) -> object:
         at = self._header.find(column)

@@ -62,17 +62,20 @@ def table_records(
 ) -> Iterator[Record]:
     """`rows` reads those below the header. `undecodable` finds the invalid bytes of a file that has some."""
     # Locales that separate with semicolons write one thousand as 1.000, so the point cannot be assumed there.
-    commas = layout.syntax.separator == ";" or (dialect.fallback is not None and dialect.fallback.decimal == ",")
+    beside_commas = dialect.fallback is not None and dialect.fallback.decimal == "," and layout.syntax.separator != ","
+    commas = layout.syntax.separator == ";" or beside_commas
     reread = partial(table_records, path, rows, layout, dialect, undecodable)
     origin = FileInfo(path, dialect.decimal, reread, None if commas else ".")
     header = Header(f"{path}:{max(1, layout.skip)}", layout.names, layout.width)
     width = layout.width
     totals_line = cache(lambda: _totals_line(rows(), layout))
     repeated = layout.names if width > 1 else None
+    after_blank = False
     for number, lines, cells in rows():
         if cells is None:
             problem: str | None = f"a quoted cell does not end where it should. {QUOTE_REMEDY}"
         elif not cells or (not cells[0].strip() and not "".join(cells).strip()):
+            after_blank = True
             continue
         elif cells[0] in _TOTAL_LABELS and number == totals_line():
             problem = "this row sums up the others, and is not an example. Remove it."
@@ -82,7 +85,10 @@ def table_records(
             problem = (undecodable("".join(lines)) if undecodable else None) or _row_problem(
                 cells, lines, layout, dialect
             )
-        yield Malformed(origin, number, problem) if problem else Row(origin, number, header, cells or ())
+        yield (
+            Malformed(origin, number, problem) if problem else Row(origin, number, header, cells or (), (), after_blank)
+        )
+        after_blank = False
 
 
 def _row_problem(cells: list[str], lines: list[str], layout: TableLayout, dialect: Dialect) -> str | None:

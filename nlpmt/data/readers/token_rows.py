@@ -1,11 +1,11 @@
 """Groups the rows of a table that has one token on each into sentences."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 
 from nlpmt.data.readers import limits, literals
 from nlpmt.data.readers.dialect import Column
-from nlpmt.data.readers.record import Malformed, Record, well_formed
+from nlpmt.data.readers.record import Malformed, Record, Row, well_formed
 from nlpmt.data.readers.views import TokenRows
 from nlpmt.errors import DataError
 
@@ -30,13 +30,11 @@ def by_sentence(
     for column in _USUAL_IDS if sentence_id is None else [sentence_id]:
         if any(row.has(column) for row in sample):
             return _by_id(rows, column, listed)
-    if not labelled:  # a list of words to tag
-        return rows
-    if sentence_id is not None:
+    if labelled and sentence_id is not None:
         first.value(sentence_id)
-    if any(_blank_line_between(*pair) for pair in pairwise(head)):
-        return _grouped(rows, _blank_line_between, listed)
-    if len(sample) < _FEWEST_ROWS:
+    if any(map(_follows_blank, head[1:])):
+        return _grouped(rows, lambda first, row: _follows_blank(row), listed)
+    if not labelled or len(sample) < _FEWEST_ROWS:  # a list of words to tag
         return rows
     raise DataError(
         f"{first.where}: each row holds one word, and nothing says where a sentence ends. Set sentence_id, in the "
@@ -51,11 +49,13 @@ def _holds_tokens(rows: Sequence[Record], words: Column, tags: Column) -> bool:
         cells = [literals.decoded(row.value(column)) for row in rows if row.has(column)]
         return sum(not isinstance(cell, list) and len(str(cell).split()) < 2 for cell in cells) / (len(cells) or 1)
 
-    return share_of_single(words) > 0.8 and (share_of_single(tags) > 0.99 or not any(row.has(tags) for row in rows))
+    if any(row.has(tags) for row in rows):
+        return share_of_single(words) > 0.5 and share_of_single(tags) > 0.99
+    return share_of_single(words) > 0.7
 
 
-def _blank_line_between(row: Record, following: Record) -> bool:
-    return isinstance(row._place, int) and isinstance(following._place, int) and following._place > row._place + 1
+def _follows_blank(row: Record) -> bool:
+    return isinstance(row, Row) and row.after_blank
 
 
 def _by_id(rows: Iterable[Record], column: Column, listed: Sequence[Column]) -> Iterator[Record]:
@@ -65,7 +65,7 @@ def _by_id(rows: Iterable[Record], column: Column, listed: Sequence[Column]) -> 
         return row.text(column).strip() if well_formed(row) and row.has(column) else ""
 
     seen: dict[str, str] = {}
-    for sentence in _grouped(rows, lambda first, row: id_of(row) not in ("", id_of(first)), listed, from_first=True):
+    for sentence in _grouped(rows, lambda first, row: id_of(row) not in ("", id_of(first)), listed):
         if (name := id_of(sentence)) and name in seen:
             raise DataError(
                 f"{sentence.where}: the sentence {name!r} began at {seen[name]}, and others came between. Put the rows "
@@ -76,12 +76,12 @@ def _by_id(rows: Iterable[Record], column: Column, listed: Sequence[Column]) -> 
 
 
 def _grouped(
-    rows: Iterable[Record], parts: Callable[[Record, Record], bool], listed: Sequence[Column], from_first: bool = False
+    rows: Iterable[Record], parts: Callable[[Record, Record], bool], listed: Sequence[Column]
 ) -> Iterator[Record]:
-    """`parts` says whether a row starts a sentence, given the row before it or else the first of its sentence."""
+    """`parts` says whether a row starts a sentence, given the first row of the one before."""
     sentence: list[Record] = []
     for row in rows:
-        if sentence and parts(sentence[0 if from_first else -1], row):
+        if sentence and parts(sentence[0], row):
             yield _sentence(sentence, listed)
             sentence = []
         sentence.append(row)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from nlpmt.data import Column, Example, Record
 from nlpmt.data.readers import literals
-from nlpmt.errors import BadRow
+from nlpmt.errors import BadRow, DataError
 from nlpmt.tasks.labels import find_label, label_key, spelling
 
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -35,7 +35,7 @@ def flagged(row: Record | Example, value: object, labels: Sequence[str]) -> list
         if len(set(map(label_key, value))) == len(value) and not isinstance(value[0], bool):
             return None
         if not labels:
-            row.fail(f"the label {value!r:.60} is a row of flags. Set labels to their names, in that order")
+            raise DataError(f"{row.where}: the label {value!r:.60} is a row of flags. Set labels to their names.")
     if len(value) == len(labels):
         return [name for name, flag in zip(labels, value, strict=True) if _FLAGS[label_key(flag)]]
     if len(set(map(label_key, value))) < len(value):

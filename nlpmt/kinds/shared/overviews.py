@@ -18,7 +18,7 @@ from nlpmt.metrics import Tally
 from nlpmt.metrics.classes import OF_ONE_CLASS, PerClass, per_class
 from nlpmt.tasks.labels import label_key
 from nlpmt.tasks.missing import USUAL_MARKERS, remedy_for
-from nlpmt.tasks.overview import Constant, Overview, Splits
+from nlpmt.tasks.overview import EMPTY, Constant, Overview, Splits
 
 _USUAL_PAIRS = {("0", "1"), ("-1", "1"), ("-1", "+1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")}
 _USUAL_PAIRS |= {("neg", "pos"), ("negative", "positive"), ("-", "+"), ("ham", "spam")}
@@ -65,13 +65,15 @@ class NamedLabels(Overview):
     def _about_names(self, places: Mapping[str, str]) -> Iterable[str]:
         keys = set(map(label_key, places))
         if not any(keys == set(pair) for pair in _USUAL_PAIRS):
-            for name in (name for name in places if label_key(name) in self.markers):
+            words = [name for name in places if name and not name.lstrip("-").isdecimal()]
+            among_numbers = words if len(words) == 1 < len(places) - 1 and self.markers is USUAL_MARKERS else ()
+            for name in (name for name in places if label_key(name) in self.markers or name in among_numbers):
                 yield f"{places[name]}: {name!r} is read as a class. {remedy_for(name)} If it is a class, set labels."
         yield from islice(self._compounds(places), 1)
 
     def _compounds(self, places: Mapping[str, str]) -> Iterable[str]:
         """Labels that look like several."""
-        keys = set(map(label_key, places))
+        keys = set(map(label_key, places)) - {EMPTY}
         for name, place in places.items():
             for mark in (mark for mark in SEPARATORS if mark in name.strip(mark)):
                 if keys.issuperset(map(label_key, name.split(mark))):
@@ -107,6 +109,21 @@ class SingleLabel(NamedLabels):
         # A subclass may tally other classes than its labels.
         supports = {name: scores["support"] for name, scores in found.items() if scores["support"]}
         return found if supports == scored.summary.label_counts else {}
+
+
+def named_counts(data: Dataset) -> Counter[str]:
+    return Counter({name: count for name, count in data.summary.label_counts.items() if name != EMPTY})
+
+
+def about_blanks(splits: Splits, what: str) -> Iterable[str]:
+    """For a task that was never trained on an empty label."""
+    for split, data in splits.items():
+        if split != "train" and (count := data.summary.label_counts.get(EMPTY)):
+            yield (
+                f"{count:,} of {len(data):,} {split} examples are scored as having {what}, first at "
+                f"{data.summary.label_places[EMPTY]}, though no training example is so. If they are unlabelled, set "
+                'missing_labels = [""].'
+            )
 
 
 def one_hot(positions: int | list[int], width: int, rows: int) -> torch.Tensor:

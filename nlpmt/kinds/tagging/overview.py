@@ -1,6 +1,5 @@
 """What a tagging task tells of its data: the tag scheme, and the tags that training lacks."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
@@ -9,16 +8,16 @@ from nlpmt.batch import Batch, Outputs
 from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset
 from nlpmt.data.example import word_place
-from nlpmt.kinds.shared.overviews import NamedLabels, one_hot
+from nlpmt.kinds.shared.overviews import NamedLabels, named_counts, one_hot
 from nlpmt.metrics import Tally
 from nlpmt.metrics.classes import PerClass
-from nlpmt.metrics.tag_schemes import TagScheme, scheme_of
+from nlpmt.metrics.tag_schemes import TagScheme
 from nlpmt.metrics.tags import per_tag
-from nlpmt.tasks.overview import Constant, Splits
+from nlpmt.tasks.overview import EMPTY, Constant, Splits
 from nlpmt.tasks.preparation import sample_of
 
 ENTITY_METRICS = ("f1", "precision", "recall", "entity_macro_f1")
-_WORDS_SHOWN = 40
+_WORDS_SHOWN, _MANY = 40, 10
 
 
 class TagOverview(NamedLabels):
@@ -26,11 +25,11 @@ class TagOverview(NamedLabels):
 
     def __init__(self, task: Any) -> None:
         super().__init__(task)
-        self.scheme = scheme_of(tuple(task.labels))
+        self.scheme = task._scheme
 
     def counted(self, example: Example) -> Iterable[tuple[str, str]]:
         tags = enumerate(self.task.labels_of(example))
-        return ((tag, word_place(example, number)) for number, tag in tags if tag is not None)
+        return ((tag or EMPTY, word_place(example, number)) for number, tag in tags)
 
     def shown_label(self, example: Example) -> str:
         pairs = islice(zip(example.text, example.label or (), strict=False), _WORDS_SHOWN)
@@ -59,14 +58,21 @@ class TagOverview(NamedLabels):
 
     def warnings(self, splits: Splits) -> Iterable[str]:
         yield from super().warnings(splits)
-        labels = self.task.labels
+        labels, train = self.task.labels, splits.get("train")
+        if train and self.scheme and EMPTY in train.summary.label_counts and "O" not in map(str.upper, labels):
+            yield (
+                "no word is tagged O, and those of missing_labels are not scored, so a false entity among them costs "
+                "nothing. If they are outside any entity, tag them O."
+            )
+        if train and self.task.declaration and sum(train.summary.label_counts.values()) == len(train) >= _MANY:
+            yield "every training sentence has one word. Check sentence_id, and the blank lines between sentences."
         if self.task.declaration and not self.scheme and not self.task.declaration.labels:
             if all(tag.removeprefix("-").isdecimal() for tag in labels):
                 yield (
                     "the tags are whole numbers, so words are scored, and not entities. Entities need labels, with "
                     "the tags' names in order, as in labels = [O, B-PER, I-PER]."
                 )
-            elif "train" in splits and self._commonest(splits["train"]) in ("O", "0"):
+            elif train and self._commonest(train) in ("O", "0"):
                 yield "the tags have no marks such as B- and I-, so words are scored, and not entities."
 
     def scoring_warnings(self, splits: Splits) -> Iterable[str]:
@@ -75,17 +81,17 @@ class TagOverview(NamedLabels):
                 yield from self._about_unseen(split, splits)
 
     def _about_unseen(self, split: str, splits: Splits) -> Iterable[str]:
-        found = splits[split].summary
+        found, counts = splits[split].summary, named_counts(splits[split])
         known = splits["train"].summary.label_counts if "train" in splits else set(self.task.labels)
-        if unseen := [tag for tag in found.label_counts if tag not in known]:
-            words, total = sum(found.label_counts[tag] for tag in unseen), sum(found.label_counts.values())
+        if unseen := [tag for tag in counts if tag not in known]:
+            words, total = sum(counts[tag] for tag in unseen), counts.total()
             yield (
                 f"{words:,} of {total:,} {split} words have a tag that training lacks, and count as wrong. Unseen "
                 f"tags: {len(unseen):,}, of which the first is {unseen[0]!r} at {found.label_places[unseen[0]]}."
             )
 
     def _commonest(self, train: Dataset) -> str:
-        return Counter(train.summary.label_counts).most_common(1)[0][0]
+        return named_counts(train).most_common(1)[0][0]
 
     def constants(self, train: Dataset) -> Iterable[Constant]:
         yield repr(tag := self._commonest(train)), self.task.labels.index(tag)

@@ -1,5 +1,6 @@
 """The tagging task: its checks, its encoding, its head and its scores."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
@@ -23,10 +24,11 @@ from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
 from nlpmt.tasks import register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, longest_input, probe_texts, require_head
 from nlpmt.tasks.labels import counts_by_label, distinct_labels, label_key, spelling
-from nlpmt.tasks.missing import markers_of
+from nlpmt.tasks.missing import is_marker, markers_of, remedy_for
 from nlpmt.tasks.texts import longest_text, with_labels
 
 NO_CLASS = -100  # which torch's cross-entropy ignores
+_FIRST_ENTITY_TAGS = re.compile(r"O|[BIES](-.+)?", re.IGNORECASE)
 
 
 class TaggingHead(ScorerHead):
@@ -114,14 +116,18 @@ class TaggingTask(LabelledTask):
         if split == "train" or type(self).labels:
             self._label_position(example, tag)
         if scheme and not scheme.split(tag) and self._counts_entities():
+            meaning = (
+                remedy_for(tag) if is_marker(tag, TagOverview.markers) else "For a word outside entities, write O."
+            )
             example.fail(
                 f"the tag {tag!r} is neither O nor marked as the other {scheme.name(self.labels)} tags are, so "
-                "entities cannot be scored (list it in missing_labels if it means no tag, or set metrics = [accuracy] "
-                "to score words alone)"
+                f"entities cannot be scored. {meaning} To score words alone, set metrics = [accuracy]"
             )
 
     @property
     def _scheme(self) -> TagScheme | None:
+        if self._first_data_rules and not all(map(_FIRST_ENTITY_TAGS.fullmatch, self.labels)):
+            return None
         return scheme_of(tuple(self.labels))
 
     def _counts_entities(self) -> bool:

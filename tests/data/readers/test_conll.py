@@ -53,7 +53,9 @@ def test_malformed_conllu(write, line, cause):
 
 
 @pytest.mark.parametrize("separator", ["\t", " "])
-@pytest.mark.parametrize("comment", ["# sent_id = 1", "# newdoc", "#id=3", "# text = a b", "#begin document (x)", "#"])
+@pytest.mark.parametrize(
+    "comment", ["# sent_id = 1", "# newdoc", "#id=3", "#doc 17", "# text = a b", "#begin document (x)", "#"]
+)
 def test_comments_above_a_sentence_are_skipped_and_hashes_stay_tokens(write, separator, comment):
     sentences = [[("#", "O"), ("a", "O")], [("#tag", "B-RARE")], [("#", "#"), ("#", "X")]]
     text = "".join(

@@ -52,7 +52,7 @@ def test_what_is_not_a_number(column, text):
     [
         (["1,234", "7", "0,5"], {}, 1.234),
         (["1,234", "7", "0.5"], {}, 1234),
-        (["1.234", "7", "0,5"], {}, 1234),
+        (["1.234", "7,5", "0,5"], {}, 1234),
         (["1,234"], {"decimal": ","}, 1.234),
         (["1,234"], {"decimal": "."}, 1234),
         (["1.234"], {"decimal": ","}, 1234),
@@ -109,7 +109,7 @@ def test_json_values(write):
 
 
 @pytest.mark.parametrize(
-    "values", [["1.250", "3.800", "4,5"], ["1,250", "3,800", "4.5"], ["1.250"] * 2000 + ["4,5"] * 9]
+    "values", [["1.250", "4,5"], ["1.250", "3.800", "4,5"], ["1,250", "3,800", "4.5"], ["1.250"] * 2000 + ["4,5"] * 9]
 )
 def test_a_few_cells_never_multiply_the_others(column, values):
     with pytest.raises(DataError, match=rf"t\.tsv:2: .*t\.tsv:{values.index(values[-1]) + 2} has '4.5'.*decimal = "):

@@ -225,6 +225,7 @@ def test_impossible_dialects(setting):
         ("".join(f"review {n},pos\n" for n in range(20)), "fine,pos\n"),
         ("first,neg\nsecond,neg\n\n", "fine,pos\n"),
         ("Export\n#1 film,pos\n", "fine,pos\n"),
+        ("he said:,pos\n", "fine,pos\n"),
         ("first,3.5\n", "fine,4\npoor,1\n"),
     ],
 )
@@ -233,9 +234,10 @@ def test_data_above_the_header_is_no_title(write, above, below):
         read_records(write("t.csv", f"{above}text,label\n{below}"), Dialect(columns=("text", "label")))
 
 
-def test_a_title_as_wide_as_the_table_is_dropped_with_a_warning(write, caplog):
-    path = write("t.csv", "Rows:,2\nAuthor,Lab\n\ntext,label\nfine,4\npoor,1\n")
-    assert len(list(read_records(path, Dialect(columns=("text", "label"))))) == 2
+@pytest.mark.parametrize("title", ["Author,Lab", "Survey,2023", "no label yet,"])
+def test_a_title_that_could_be_data_is_dropped_with_a_warning(write, caplog, title):
+    path = write("t.csv", f"Rows:,2\n{title}\n\ntext,label\nfine,4\npoor,1\nnew,\n")
+    assert len(list(read_records(path, Dialect(columns=("text", "label"))))) == 3
     assert "If line 2 is data" in caplog.text
 
 

@@ -28,6 +28,8 @@ def cells(*labels):
         (cells(*np.array([[1.0, 1, 0], [0, 0, 0], [0, 1, 0]])), XYZ),
         (cells("1,1,0", "0 0 0", "0|1|0"), XYZ),
         (rows([1, 0], [], [1]), XYZ),
+        (cells((1, 1, 0), (0, 0, 0), (0, 1, 0)), XYZ),
+        (rows(["x", "y"], [], ["y", -1]), {"missing_labels": ("-1",)}),
         (rows({"x": 1.0, "y": 1.0}, {"x": 0.0, "y": 0.0}, {"x": False, "y": True}), {}),
         (cells({"x": 1, "y": 1}, {}, {"y": True}), {}),
         (cells("y#x", "", "y"), {"label_separator": "#"}),

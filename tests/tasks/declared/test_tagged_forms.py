@@ -58,6 +58,15 @@ def test_what_could_be_misread_is_refused(tmp_path, files, keys, message):
         read(declared(tmp_path, files, kind="tagging", **keys))
 
 
+def test_blank_rows_alone_end_sentences_with_tags_or_without(tmp_path):
+    files = {
+        "a.csv": 'word,tag,note\nNew York,B-X,"two\nlines"\nis,O,\n\nbig,O,\n',
+        "b.csv": "word,note\na,\nb,\n\nc,\n",
+    }
+    task = declared(tmp_path, files, kind="tagging", test="b.csv")
+    assert (read(task, "text"), read(task, "text", "test")) == ([["New York", "is"], ["big"]], [["a", "b"], ["c"]])
+
+
 def test_a_sentence_in_brackets_is_no_list(tmp_path):
     files = {"a.tsv": "text\ttags\n[ 1 2 ]\tP N N P\n[ sic ] it\tP X P N\n"}
     assert read(declared(tmp_path, files, kind="tagging"), "text") == [["[", "1", "2", "]"], ["[", "sic", "]", "it"]]
