@@ -37,6 +37,14 @@ class TagScheme:
                 yield start, place + 1, kind
                 current = None
 
+    def marks_both_ends(self, tags: Sequence[str]) -> bool:
+        return self.name(tags) in ("BIOES", "BILOU", "BMES")
+
+    def is_well_formed(self, entity: Sequence[str]) -> bool:
+        """For the tags of one of `entities`, in a scheme that marks both ends."""
+        first, last = (_ROLES.get((self.split(tag) or "o")[0]) for tag in (entity[0], entity[-1]))
+        return (first, last) in (("s", "s"), ("b", "e"))
+
     def name(self, tags: Sequence[str]) -> str:
         """By its marks. Only sentences can tell IOB1 from BIO, and they are scored alike."""
         marks = {parts[0] for parts in map(self.split, tags) if parts}
@@ -66,8 +74,10 @@ def scheme_of(tags: tuple[str, ...]) -> TagScheme | None:
     marked = [parts for parts in map(scheme.split, tags) if parts]
     marks, typed = {mark for mark, _ in marked}, {mark for mark, kind in marked if kind}
     share = len(marked) / (len(tags) or 1)
-    if "b" in typed or "i" in typed:
-        found = share >= 1 / 2 or ("b" in typed and "O" in tags)
+    if "b" in typed:
+        found = share >= 1 / 2 or "O" in tags
+    elif "i" in typed:
+        found = share > 1 / 2
     elif typed:
         found = share >= 2 / 3 and "o" in marks
     else:  # single letters are also parts of speech, and the classes of many a word-level task

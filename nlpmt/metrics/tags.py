@@ -25,8 +25,13 @@ def tag_columns(tags: Sequence[str], gold: Sequence[Sentence], predicted: Sequen
     for side, sentences in (("gold", gold), ("predicted", predicted)):
         columns[side] = [_unseen_id(tag) if isinstance(tag, str) else tag for tag in chain.from_iterable(sentences)]
         if scheme := scheme_of(tuple(tags)):
-            named = ([tag if isinstance(tag, str) else tags[tag] for tag in sentence] for sentence in sentences)
-            columns[f"{side}_entities"] = [set(scheme.entities(sentence)) for sentence in named]
+            named = [[tag if isinstance(tag, str) else tags[tag] for tag in sentence] for sentence in sentences]
+            found = columns[f"{side}_entities"] = [set(scheme.entities(sentence)) for sentence in named]
+            if scheme.marks_both_ends(tags):
+                columns[f"{side}_strict"] = [
+                    {entity for entity in entities if scheme.is_well_formed(sentence[entity[0] : entity[1]])}
+                    for sentence, entities in zip(named, found, strict=True)
+                ]
     return columns
 
 
@@ -37,10 +42,11 @@ def _unseen_id(tag: str) -> int:
 def tag_metrics(tags: Sequence[str], positive: int | None = None, only_present: bool = False) -> dict[str, Metric]:
     """Over a tally of `tag_columns`. Where the tags mark entities, precision, recall and F1 count those."""
     of_words = {name: _by_sentence(own) for name, own in class_metrics(len(tags), positive, only_present).items()}
-    if not scheme_of(tuple(tags)):
+    if not (scheme := scheme_of(tuple(tags))):
         return of_words
     of_entities = {ratio: micro_average(ratio, "_entities") for ratio in ("precision", "recall", "f1")}
-    return of_words | of_entities | {"entity_macro_f1": from_statistics(_by_type)}
+    strict = {"strict_f1": micro_average("f1", "_strict")} if scheme.marks_both_ends(tags) else {}
+    return of_words | of_entities | {"entity_macro_f1": from_statistics(_by_type)} | strict
 
 
 def per_tag(tags: Sequence[str], tally: Tally) -> PerClass:

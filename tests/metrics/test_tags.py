@@ -64,6 +64,11 @@ def test_any_tags_score_as_in_seqeval(scheme, form, data):
     gold, predicted = ([[pair[side] for pair in sentence] for sentence in sentences] for side in (0, 1))
     found, per_type = scores(known, gold, predicted)
     assert_as_seqeval(found, per_type, *([[spelt[tag] for tag in tags] for tags in side] for side in (gold, predicted)))
+    if len(set(MARKS[scheme])) == 4:
+        both = ([[spelt[tag] for tag in tags] for tags in side] for side in (gold, predicted))
+        assert found["strict_f1"] == pytest.approx(
+            seqeval.f1_score(*both, mode="strict", scheme=IOBES, zero_division=0)
+        )
     words = [list(chain(*side)) for side in (gold, predicted)]
     assert found["accuracy"] == pytest.approx(sk.accuracy_score(*words))
     assert found["macro_f1"] == pytest.approx(sk.f1_score(*words, average="macro", zero_division=0))
@@ -102,7 +107,7 @@ def test_well_formed_tags_score_as_in_the_strict_mode_of_seqeval(name, strict, s
         ("O PER_B PER_E PER_S", "BIOES"),
         ("B I O 0 X", "BIO"),
         ("B M", None),
-        ("O COMMA PERIOD QUESTION I_CAP", None),
+        ("O COMMA PERIOD I_CAP", None),
         ("IN O", None),
         ("S E", None),
         ("", None),

@@ -39,8 +39,9 @@ class TaggingDeclaration(LabelledDeclaration):
 
     def read_text(self, record: Record) -> Any:
         words = list_or_text(record, column := self.column(record, "text"))
-        if isinstance(cell := record.value(column), str) and not any(isinstance(word, str) for word in words):
-            return cell if words else words  # a sentence such as "[ 1 ]"
+        cell = record.value(column)
+        if isinstance(cell, str) and words and (cell.startswith("[ '") or not any(isinstance(w, str) for w in words)):
+            return cell  # a sentence such as "[ 1 ]"
         return words
 
     def complete(self, example: Example, record: Record) -> None:

@@ -16,7 +16,7 @@ from nlpmt.metrics.tags import per_tag
 from nlpmt.tasks.overview import EMPTY, Constant, Splits
 from nlpmt.tasks.preparation import sample_of
 
-ENTITY_METRICS = ("f1", "precision", "recall", "entity_macro_f1")
+ENTITY_METRICS = ("f1", "precision", "recall", "entity_macro_f1", "strict_f1")
 _WORDS_SHOWN, _MANY = 40, 10
 
 

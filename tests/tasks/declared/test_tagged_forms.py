@@ -68,8 +68,8 @@ def test_blank_rows_alone_end_sentences_with_tags_or_without(tmp_path):
 
 
 def test_a_sentence_in_brackets_is_no_list(tmp_path):
-    files = {"a.tsv": "text\ttags\n[ 1 2 ]\tP N N P\n[ sic ] it\tP X P N\n"}
-    assert read(declared(tmp_path, files, kind="tagging"), "text") == [["[", "1", "2", "]"], ["[", "sic", "]", "it"]]
+    files = {"a.tsv": "text\ttags\n[ 1 2 ]\tP N N P\n[ 'a' ]\tP X P\n"}
+    assert read(declared(tmp_path, files, kind="tagging"), "text") == [["[", "1", "2", "]"], ["[", "'a'", "]"]]
 
 
 @pytest.mark.parametrize("stray", ["0", "PER", "BPER", "X-PER", "-"])
