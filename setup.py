@@ -10,10 +10,13 @@ EXTRAS = {
     "sweep": ["submitit>=1.5"],
     "search": ["submitit>=1.5", "optuna>=4"],
     "report": ["matplotlib>=3.8", "jinja2>=3.1"],
+    "wandb": ["wandb>=0.22"],
+    "mlflow": ["mlflow-skinny>=3", "sqlalchemy>=2", "alembic>=1.13"],  # the last two for a local store
+    "notebook": ["pandas>=2.1", "matplotlib>=3.8", "ipykernel>=6.29"],
     "benchmark": ["accelerate>=1.1", "psutil>=5.9"],
     "test": [
         *("pytest>=8", "pytest-xdist>=3.5", "hypothesis>=6.100", "selenium>=4.20"),
-        *("scikit-learn>=1.4", "seqeval>=1.2", "openpyxl>=3.1"),
+        *("scikit-learn>=1.4", "seqeval>=1.2", "openpyxl>=3.1", "datasets>=4", "nbclient>=0.10"),
     ],
     "kernels": ["triton>=3.6; sys_platform == 'linux'"],  # torch's CUDA builds bring it with them
     "lint": ["ruff>=0.8", "mypy>=1.13", "import-linter>=2.1"],

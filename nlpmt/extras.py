@@ -5,6 +5,7 @@ import importlib.util
 from nlpmt.errors import UserError
 
 EXTRA_OF = {"peft": "lora", "submitit": "sweep", "optuna": "search", "matplotlib": "report", "jinja2": "report"}
+EXTRA_OF |= {"wandb": "wandb", "mlflow": "mlflow"}
 
 
 def require(purpose: str, *libraries: str) -> None:

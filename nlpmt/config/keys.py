@@ -51,6 +51,8 @@ _OPTIONAL = {key: key for key in ("text_b", "label", "labels", "positive_label",
 # Released plugins may have given a key of their own one of these names. It then hides ours.
 HIDEABLE = frozenset(
     {"sheet", "missing_labels", "positive_label", "folds", "fold", "write_top_k", "max_example_tokens"}
+    | {"keep_heads", "load_pretrain_checkpoint", "checkpoint_minutes", "log_interval", "loggers"}
+    | {"lr_schedule", "layer_lr_decay"}
 )
 
 KINDS: Registry[Any] = Registry("kind")

@@ -182,6 +182,10 @@ class TrainOptions:
     select: Literal["best", "last"] = run_key("best", "The checkpoint that a phase passes on and reports.")
     validate_at_start: bool = run_key(False, "Validates once before the first step.")
     keep_all_checkpoints: bool = resumable_key(False, "Keeps every validation's checkpoint.")
+    lr_schedule: Literal["linear", "cosine", "constant", "inverse_sqrt"] | None = run_key(
+        None, "How the rate goes on after the warm-up; none is the optimizer's own."
+    )
+    layer_lr_decay: float = run_key(1.0, "Each layer's rate is this times that of the layer above.", above=0, high=1)
 
 
 @dataclass(frozen=True)
@@ -267,8 +271,10 @@ class Config:
     early_stopping_method: str = run_key("auto", "`auto`, or the pretraining task whose metric `patience` watches.")
 
     load_model: bool = resumable_key(True, "Resumes from the run's own checkpoints; when off, finding any is an error.")
+    load_pretrain_checkpoint: str | None = resumable_key(None, "A run or checkpoint to start joint training from.")
     load_target_train_checkpoint: str | None = resumable_key(None, "A run or checkpoint to start target training from.")
     load_eval_checkpoint: str | None = resumable_key(None, "A run or checkpoint to evaluate.")
+    keep_heads: bool = run_key(False, "Takes each task's head from a fine-tuned `input_module`, or the loaded run.")
     allow_untrained_encoder_parameters: bool = resumable_key(False, "Permits frozen training with no pretraining.")
     allow_reuse_of_pretraining_parameters: bool = resumable_key(False, "Permits one task in both training phases.")
 
@@ -276,6 +282,14 @@ class Config:
     write_strict_glue_format: bool = resumable_key(False, "Writes the leaderboards' file names and formats.")
     delete_checkpoints_when_done: bool = resumable_key(
         False, "Deletes the checkpoints at the end, unless `keep_all_checkpoints` is on."
+    )
+
+    checkpoint_minutes: float | None = resumable_key(
+        15.0, "Also saves between validations, this often. It changes no result.", above=0, off=(0, -1)
+    )
+    log_interval: int = resumable_key(10, "Steps between the points of the training curves.", low=1)
+    loggers: tuple[str, ...] = resumable_key(
+        ("tensorboard",), "Where the curves go: `tensorboard`, `wandb`, `mlflow`, or a logger from a plugin."
     )
 
     devices: DeviceOptions = DeviceOptions()

@@ -186,6 +186,7 @@ _SPECIAL = {
     "write_preds": _write_preds,
     "classifier_span_pooling": _span_pooling,
     "class_weights": _class_weights,
+    "load_pretrain_checkpoint": _checkpoint,
     "load_target_train_checkpoint": _checkpoint,
     "load_eval_checkpoint": _checkpoint,
 }
