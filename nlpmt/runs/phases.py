@@ -26,6 +26,7 @@ from nlpmt.runs.run_plan import RunPlan
 from nlpmt.tasks import Task
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.evaluation import Score, evaluate
+from nlpmt.training.loggers import Loggers
 from nlpmt.training.memory import for_evaluation, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.phase import Phase
@@ -71,11 +72,12 @@ class Experiment:
         if final is None:
             if self.config.devices.shards:
                 self._check_same_bits(self._unused_encoder, results.arithmetic)
-            for phase in plan.phases:
-                self._train(phase)
-            for head in plan.heads_of(plan.evaluated):
-                self._score(head, results)
-            final = on_main(lambda: results.write(self.folder, stamp))
+            with Loggers(self.config, self.strategy.is_main) as loggers:
+                for phase in plan.phases:
+                    self._train(phase, loggers)
+                for head in plan.heads_of(plan.evaluated):
+                    self._score(head, results)
+                final = loggers.results = on_main(lambda: results.write(self.folder, stamp))
         on_main(self._prune_checkpoints)
         log.info("Results, in %s\n%s", self.folder.results_path, final_table(final))
         log.info("Done!")
@@ -158,7 +160,7 @@ class Experiment:
                         f"{store.folder} was trained without pretraining. Set do_pretrain = 0, or another run_name."
                     )
 
-    def _train(self, phase: Phase) -> None:
+    def _train(self, phase: Phase, loggers: Loggers) -> None:
         plan, store = self.run_plan, self.folder.store(phase.name)
         heads = plan.heads_of(phase.tasks)
         start, start_heads = (None, []) if phase.name == PRETRAIN else self._start_of_target(heads)
@@ -178,7 +180,8 @@ class Experiment:
         model = self._model(heads, latest, heads) if latest else self._model(heads, start, start_heads)
         about = describe(plan.backbone, model.encoder.checksum, {head: plan.data[head] for head in heads})
         about["origin"] = origin
-        trainer = Trainer(phase, model, self.strategy, store, MetricsLog(self.folder.path, phase), about)
+        metrics_log = MetricsLog(self.folder.path, phase, loggers)
+        trainer = Trainer(phase, model, self.strategy, store, metrics_log, about, self.config.checkpoint_minutes)
         if latest:
             trainer.restore(latest)
         trainer.train()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,14 @@ def evaluate(
     data: Dataset,
     positions: np.ndarray | None = None,
     each_batch: Callable[[Outputs, Batch], object] | None = None,
+    before_pass: Callable[[], object] | None = None,
 ) -> Score:
     """Score all of `data`, or the given positions. The task's metric state is empty before and after.
 
-    The main process hands each batch with its outputs to `each_batch`, in order.
+    The main process hands each batch with its outputs to `each_batch`, in order. Before each forward pass, every
+    process calls `before_pass`, by default `stop_if_asked`.
     """
+    before_pass = before_pass or partial(stop_if_asked, strategy)
     positions = np.arange(len(data)) if positions is None else positions
     model.eval()
     loss_sum = loss_count = 0.0
@@ -56,7 +60,7 @@ def evaluate(
     with progress(f"Evaluating {task.name}", len(positions)) as advance:
         for rows in in_batches(positions, stretch_size(strategy, task)):
             stretch = data.batch(rows)
-            result = _run_by_length(stretch, strategy, task, advance)
+            result = _run_by_length(stretch, strategy, task, before_pass, advance)
             loss_sum, loss_count = loss_sum + float(result.loss_sum), loss_count + float(result.loss_count)
             for part in in_batches(np.arange(len(rows)), _batch_size(strategy, task)) if strategy.is_main else ():
                 out, batch = take(result.outputs, part), take(stretch, part)
@@ -92,14 +96,16 @@ def _tokens_at_once(strategy: Strategy, task: Task, longest: int) -> int:
     return min(TOKENS_PER_PASS[strategy.device.type] * strategy.setup.replicas, 2 * task.options.batch_size * longest)
 
 
-def _run_by_length(stretch: Batch, strategy: Strategy, task: Task, advance: Callable[[int, int], None]) -> HeadOutput:
+def _run_by_length(
+    stretch: Batch, strategy: Strategy, task: Task, before_pass: Callable[[], object], advance: Callable[..., None]
+) -> HeadOutput:
     """Run examples of like length together, and return their result in the order given."""
     tokens = stretch["input_ids"].lengths.numpy()
     order = np.argsort(-tokens, kind="stable")  # if memory is too short, that shows at once
     passes = (tokens[order].cumsum() - 1) // _tokens_at_once(strategy, task, int(tokens.max()))
     results = []
     for rows in np.split(order, np.flatnonzero(np.diff(passes)) + 1):
-        stop_if_asked(strategy)
+        before_pass()
         batch = take(stretch, rows)
         results.append(strategy.evaluate(batch, ForwardSpec(task.head_name)))
         _check_finite(results[-1], task, batch["idx"])
@@ -135,10 +141,12 @@ def read_metrics(task: Task, loss_sum: float, loss_count: float) -> dict[str, fl
     return metrics | {"loss": loss_sum / loss_count if loss_count else 0.0}
 
 
-def stop_if_asked(strategy: Strategy) -> None:
-    """Raise Interrupted in every process if any of them has received a signal."""
-    if signum := strategy.largest(interrupts.pending()):
+def stop_if_asked(strategy: Strategy, flag: bool = False) -> bool:
+    """Raise Interrupted in every process if any has a signal. The same all-reduce returns whether any set `flag`."""
+    signum, flagged = divmod(strategy.largest(2 * interrupts.pending() + flag), 2)
+    if signum:
         raise Interrupted(signum, in_order=True)
+    return bool(flagged)
 
 
 def _check_finite(result: HeadOutput, task: Task, ids: list[object]) -> None:

@@ -1,4 +1,4 @@
-"""Logs each validation: a table in the log, a line in metrics.jsonl, and TensorBoard events."""
+"""Logs each validation: a table in the log, a line in metrics.jsonl, and points for the loggers."""
 
 import json
 from collections.abc import Mapping
@@ -8,15 +8,16 @@ from typing import Any
 
 from nlpmt import storage
 from nlpmt.console import log, table
-from nlpmt.run_files import METRICS, TENSORBOARD
+from nlpmt.run_files import METRICS
 from nlpmt.training.evaluation import Score
+from nlpmt.training.loggers import Loggers
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress, averages
 
 
 class MetricsLog:
-    def __init__(self, run_dir: Path, phase: Phase) -> None:
-        self.run_dir, self.phase = run_dir, phase
+    def __init__(self, run_dir: Path, phase: Phase, loggers: Loggers) -> None:
+        self.phase, self.loggers = phase, loggers
         self.path = run_dir / METRICS
 
     def rewind(self, progress: Progress) -> None:
@@ -49,8 +50,13 @@ class MetricsLog:
         with self.path.open("a", encoding="utf-8") as stream:
             stream.write(json.dumps(line) + "\n")
         self._log(line, train, val)
-        for split, scores in splits.items():
-            self._tensorboard(split, scores, progress.step)
+        values = {
+            f"{split}/{name}/{metric}": value
+            for split, scores in splits.items()
+            for name, score in scores.items()
+            for metric, value in score.metrics.items()
+        }
+        self.loggers.log(self.phase.name, progress.step, values)
 
     def _log(self, line: Mapping[str, Any], train: Mapping[str, Score], val: Mapping[str, Score]) -> None:
         log.info("***** Step %d / Validation %d *****", line["step"], line["validation"])
@@ -69,16 +75,6 @@ class MetricsLog:
         best = "best so far" if line["selected"] and self.phase.options.select == "best" else ""
         title = ", ".join(filter(None, (self.phase.name, f"lr {line['lr']:.3g}", best)))
         log.info("%s\n%s", title, table(("task", "steps", "metric", "training", "validation"), rows))
-
-    def _tensorboard(self, split: str, scores: Mapping[str, Score], step: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        if scores:
-            suffix = f".{self.phase.name}.{step}"
-            with SummaryWriter(self.run_dir / TENSORBOARD / split, filename_suffix=suffix) as writer:
-                for name, score in scores.items():
-                    for metric, value in score.metrics.items():
-                        writer.add_scalar(f"{name}/{name}_{metric}", value, step)
 
     def finished(self, progress: Progress) -> None:
         shares = ", ".join(f"{name} {steps / progress.step:.1%}" for name, steps in sorted(progress.task_steps.items()))

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -45,6 +46,7 @@ class Trainer:
         store: CheckpointStore,
         metrics_log: MetricsLog,
         metadata: Mapping[str, Any],
+        checkpoint_minutes: float | None,
     ) -> None:
         self.phase, self.model, self.strategy = phase, model, strategy
         self.store, self.metrics_log, self.metadata = store, metrics_log, metadata
@@ -54,7 +56,8 @@ class Trainer:
         self.tallies = Tallies({name: data.task for name, data in phase.tasks.items()}, scores=strategy.is_main)
         scaler = self.updater.scaler
         self._stateful: dict[str, Stateful] = {"progress": self.progress, "scaler": scaler, "tallies": self.tallies}
-        self._saved_step = 0
+        self._saved_step, self._saved_at = 0, time.monotonic()
+        self._save_every = 60 * (checkpoint_minutes or math.inf)
         self._memory_advice = {
             name: for_training(strategy.setup, data.task, model.encoder.options) for name, data in phase.tasks.items()
         }
@@ -78,7 +81,7 @@ class Trainer:
         with interrupts.deferred(), console.progress(phase.name, phase.last_step, progress.step) as advance:
             try:
                 while not progress.stopped_by:
-                    stop_if_asked(self.strategy)
+                    self._stop_or_save()
                     if phase.validates_at(progress.step) and not progress.validated:
                         with self._saving_if_memory_runs_out():
                             self._validate()
@@ -96,6 +99,13 @@ class Trainer:
             self.metrics_log.finished(progress)
             stop_if_asked(self.strategy)
         return progress
+
+    def _stop_or_save(self) -> None:
+        """Between two steps, or two passes of a validation: stop on a signal, and save if any process finds it time."""
+        due = time.monotonic() - self._saved_at >= self._save_every
+        if stop_if_asked(self.strategy, due) and self.progress.step > self._saved_step:
+            self._save()
+            log.debug("Saved a checkpoint at step %d.", self.progress.step)
 
     @contextmanager
     def _saving_if_memory_runs_out(self) -> Iterator[None]:
@@ -161,7 +171,9 @@ class Trainer:
         for name, data in tasks.items():
             positions = data["val"].limited(limit, spread=data.task.val_is_ordered)
             with memory_advice(setup, f"in a validation of {name}", for_evaluation(setup, data.task)):
-                val[name] = evaluate(self.model, self.strategy, data.task, data["val"], positions)
+                val[name] = evaluate(
+                    self.model, self.strategy, data.task, data["val"], positions, before_pass=self._stop_or_save
+                )
         lr = self.phase.options.lr * self._lr_factor(max(0, self.progress.step - 1))
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
         self.strategy.on_main(lambda: self.metrics_log.validation(self.progress, lr, train, val))
@@ -174,10 +186,11 @@ class Trainer:
     def _save(self) -> None:
         self.updater.check()
         self.strategy.on_main(self._write_checkpoint)
-        self._saved_step = self.progress.step
+        self._saved_step, self._saved_at = self.progress.step, time.monotonic()
 
     def _write_checkpoint(self) -> None:
         state = {**self.metadata, **{name: part.state_dict() for name, part in self._stateful.items()}}
-        state["keep"] = self.phase.options.keep_all_checkpoints
+        state["keep"] = self.phase.options.keep_all_checkpoints and self.progress.validated
         self.store.save(state, self.model.weights(), optimizer_tensors(self.updater.optimizer))
-        self.store.prune(keep_last=2)  # the older is a fallback if the newer is damaged
+        # The older of two is a fallback if the newer is damaged. Where all validations are kept, they serve as that.
+        self.store.prune(keep_last=1 if state["keep"] else 2)
