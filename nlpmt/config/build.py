@@ -24,6 +24,7 @@ def build_config(layers: Layers, names: TaskNames) -> Config:
     settings = read_settings(layers, names)
     top = settings.top
     _resolve_task_names(settings, names)
+    _validate_kept_heads_at_start(settings)
     listed = {*top.values.get("pretrain_tasks", ()), *top.values.get("target_tasks", ())}
     options = {task: _task_options(task, settings, names) for task in listed}
     for lender in {own.use_classifier for own in options.values()} - listed:
@@ -39,15 +40,16 @@ def build_config(layers: Layers, names: TaskNames) -> Config:
         declarations=dict(layers.declarations),
         task_defaults=_lay_over(top.values, {}),
         task_blocks={task: scope.values for task, scope in sorted(settings.blocks.items())},
+        arguments=_arguments(layers),
     )
     config = replace(
         config,
-        **_places(top, layers, default_run_name(config)),
         do_pretrain=top.values.get("do_pretrain", bool(config.pretrain_tasks)),
         do_target_task_training=top.values.get("do_target_task_training", True)
         and bool(trained_targets(config, names)),
         do_full_eval=top.values.get("do_full_eval", True),
     )
+    config = replace(config, **_places(top, layers, default_run_name(config)))
     check_config(config, settings, names)
     return replace(config, notes=collect_notes(config, settings, names, layers.root))
 
@@ -66,6 +68,19 @@ def _resolve_task_names(settings: Settings, names: TaskNames) -> None:
     for scope in (settings.top, *settings.blocks.values()):
         if lender := scope.values.get("use_classifier"):
             scope.values["use_classifier"] = names.require(lender, "use_classifier", scope.origins["use_classifier"])
+
+
+def _validate_kept_heads_at_start(settings: Settings) -> None:
+    """A kept head has a score before the first step, which training then has to beat."""
+    if "validate_at_start" not in settings.top.values:
+        for scope in (settings.top, *settings.blocks.values()):
+            if scope.values.get("keep_heads"):
+                scope.values.setdefault("validate_at_start", True)
+
+
+def _arguments(layers: Layers) -> tuple[str, ...]:
+    files = ("--config", *map(str, layers.files)) if layers.files else ()
+    return (*files, *(word for text in layers.overrides for word in ("--overrides", text)))
 
 
 def _task_options(task: str, settings: Settings, names: TaskNames) -> TaskOptions:

@@ -4,7 +4,7 @@ import os
 
 from nlpmt.config.mixing import loss_scales, task_weights
 from nlpmt.config.names import TaskNames
-from nlpmt.config.schema import SCHEDULED_OPTIMIZERS, Config, TrainOptions
+from nlpmt.config.schema import Config, TrainOptions
 from nlpmt.config.settings import Scope, Settings
 from nlpmt.errors import ConfigError
 
@@ -80,7 +80,8 @@ def _check_transfer(config: Config, top: Scope, names: TaskNames) -> None:
             "or allow_reuse_of_pretraining_parameters = 1 to train twice.",
         )
     pretrained_earlier = bool(config.pretrain_tasks) and os.path.isdir(config.run_dir / "checkpoints")
-    has_start = config.do_pretrain or config.load_target_train_checkpoint or pretrained_earlier
+    loads = config.load_pretrain_checkpoint or config.load_target_train_checkpoint
+    has_start = config.do_pretrain or loads or pretrained_earlier
     if config.encoder.transfer_paradigm == "frozen" and not has_start and not config.allow_untrained_encoder_parameters:
         raise top.error(
             "transfer_paradigm",
@@ -130,9 +131,12 @@ def _check_stopping(options: TrainOptions, phase: str, max_vals_key: str, scope:
     if options.max_epochs or options.max_steps or options.max_vals:
         return
     ends = f"max_epochs, max_steps or {max_vals_key}"
-    if options.optimizer in SCHEDULED_OPTIMIZERS:
-        raise scope.error(
-            "max_epochs", f"{options.optimizer} decays its rate towards the end, but {phase} has none. Set {ends}."
-        )
-    if options.patience is None and (options.min_lr is None or options.lr_decay_factor == 1):
+    if options.schedule in ("linear", "cosine"):
+        cause = f"lr_schedule = {options.lr_schedule}" if options.lr_schedule else options.optimizer
+        raise scope.error("max_epochs", f"{cause} decays its rate towards the end, but {phase} has none. Set {ends}.")
+    if options.schedule and options.warmup_ratio:
+        problem = f"warmup_ratio is a share of the steps, but {phase} has no end."
+        raise scope.error("max_epochs", f"{problem} Set warmup_ratio = 0, or {ends}.")
+    decays = options.optimizer != "adamw" and options.lr_decay_factor < 1
+    if options.patience is None and not (options.min_lr and decays):
         raise scope.error("max_epochs", f"{phase} would never stop. Set patience, min_lr, {ends}.")

@@ -60,11 +60,14 @@ def _default(settings: Mapping[str, Any], setting: str) -> Any:
 def default_run_name(config: Config) -> str:
     """The tasks and a hash of the settings, so that a repeated command resumes and a changed one starts afresh."""
     files = {task: (own.train, own.val) for task, own in config.declarations.items() if task in config.task_options}
-    facts = [chosen_settings(config), files, config.load_target_train_checkpoint, config.load_eval_checkpoint]
+    loaded = config.load_target_train_checkpoint, config.load_eval_checkpoint
+    facts: list[object] = [chosen_settings(config), files, *loaded]
+    facts += filter(None, [config.load_pretrain_checkpoint, config.untrained_heads])  # released names lack these
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
     lists = [tasks for tasks in dict.fromkeys((config.pretrain_tasks, config.target_tasks)) if tasks]
     stem = "_to_".join("+".join(tasks) if len(tasks) <= 3 else f"{len(tasks)}-tasks" for tasks in lists)
-    return f"{re.sub(r'[^A-Za-z0-9_+-]', '_', stem)[:MAX_NAME_STEM]}-{digest}"
+    stem = re.sub(r"[^A-Za-z0-9_+-]", "_", stem)[:MAX_NAME_STEM]
+    return f"{stem}{'-as-is' * bool(config.untrained_heads)}-{digest}"
 
 
 def _defining(options: object) -> dict[str, Any]:

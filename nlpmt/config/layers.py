@@ -22,6 +22,7 @@ class Layers:
     root: Block
     referenced: frozenset[KeyPath]
     plugins: tuple[str, ...]
+    overrides: tuple[str, ...] = ()
 
     @functools.cached_property
     def declarations(self) -> Mapping[str, Any]:
@@ -38,7 +39,8 @@ def read_layers(files: Sequence[str | Path], overrides: Sequence[str], last: Seq
         root = resolve(statements, _fallbacks())
     except RecursionError:
         raise ConfigError("The config's includes or substitutions are chained too deeply to follow.") from None
-    return Layers(tuple(map(absolute, files)), root, referenced(statements), _plugins(root.entries.get("plugins")))
+    plugins = _plugins(root.entries.get("plugins"))
+    return Layers(tuple(map(absolute, files)), root, referenced(statements), plugins, tuple(overrides))
 
 
 def default_folders() -> dict[str, str]:

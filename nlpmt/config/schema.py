@@ -180,12 +180,17 @@ class TrainOptions:
     scheduler_threshold: float = run_key(1e-4, "The least gain that counts for plateau decay.", low=0)
     dec_val_scale: float = run_key(250.0, "In averages, a lower-is-better metric m counts as 1 - m / this.", above=0)
     select: Literal["best", "last"] = run_key("best", "The checkpoint that a phase passes on and reports.")
-    validate_at_start: bool = run_key(False, "Validates once before the first step.")
+    validate_at_start: bool = run_key(False, "Validates once before the first step; with `keep_heads`, by default.")
     keep_all_checkpoints: bool = resumable_key(False, "Keeps every validation's checkpoint.")
     lr_schedule: Literal["linear", "cosine", "constant", "inverse_sqrt"] | None = run_key(
         None, "How the rate goes on after the warm-up; none is the optimizer's own."
     )
     layer_lr_decay: float = run_key(1.0, "Each layer's rate is this times that of the layer above.", above=0, high=1)
+
+    @property
+    def schedule(self) -> str | None:
+        """The schedule in force. Without one there is no warm-up either."""
+        return self.lr_schedule or ("linear" if self.optimizer in SCHEDULED_OPTIMIZERS else None)
 
 
 @dataclass(frozen=True)
@@ -241,6 +246,7 @@ class TaskOptions:
     write_top_k: int | None = resumable_key(
         None, "Keeps the `probabilities` of only this many classes, the likeliest.", low=1, off=(0, -1)
     )
+    keep_heads: bool = run_key(False, "Takes the task's head from a fine-tuned `input_module`, or the loaded run.")
 
 
 @dataclass(frozen=True)
@@ -274,7 +280,6 @@ class Config:
     load_pretrain_checkpoint: str | None = resumable_key(None, "A run or checkpoint to start joint training from.")
     load_target_train_checkpoint: str | None = resumable_key(None, "A run or checkpoint to start target training from.")
     load_eval_checkpoint: str | None = resumable_key(None, "A run or checkpoint to evaluate.")
-    keep_heads: bool = run_key(False, "Takes each task's head from a fine-tuned `input_module`, or the loaded run.")
     allow_untrained_encoder_parameters: bool = resumable_key(False, "Permits frozen training with no pretraining.")
     allow_reuse_of_pretraining_parameters: bool = resumable_key(False, "Permits one task in both training phases.")
 
@@ -303,6 +308,21 @@ class Config:
     task_blocks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
     # A stored run without DATA_RULES in its run.json keeps its split, and the metric that it chose for its tags.
     first_data_rules: bool = field(default=False, compare=False)
+    # The --config files and the --overrides that it was read from, as arguments.
+    arguments: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def keep_heads(self) -> bool:
+        """Whether any task keeps its head."""
+        return any(options.keep_heads for options in self.task_options.values())
+
+    @property
+    def untrained_heads(self) -> tuple[str, ...]:
+        """The kept heads that this command scores and does not train. Unless the run has, they stand as they came."""
+        heads = {self.task_options[task].use_classifier or task for task in self.evaluated_tasks}
+        trained = self.pretrain_tasks * self.do_pretrain + self.target_tasks * self.do_target_task_training
+        kept = (head for head in heads.difference(trained) if self.task_options[head].keep_heads)
+        return () if self.load_eval_checkpoint else tuple(sorted(kept))
 
     @property
     def evaluated_tasks(self) -> tuple[str, ...]:
