@@ -1,12 +1,14 @@
 """The `classification` kind: one label for a text or a pair."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from nlpmt.batch import Batch, HeadOutput
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
 from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
+from nlpmt.model.stock import problem_types
 from nlpmt.tasks import register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
@@ -41,6 +43,9 @@ class ClassificationTask(SingleLabelTask):
     def build_head(self, backbone: Backbone) -> Head:
         scorer = SequenceScorer(backbone, self.options.head, len(self.labels))
         return ClassificationHead(scorer, CrossEntropy(self.class_weights()))
+
+    def _fits_stock_head(self, config: Any) -> bool:
+        return "single_label_classification" in problem_types(config)
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         return sequence_form(self, head, ClassificationHead, tokenizer, self.labels, "single_label_classification")

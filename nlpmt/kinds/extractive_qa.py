@@ -22,6 +22,7 @@ from nlpmt.kinds.shared.passages import Span, Window
 from nlpmt.metrics import Metric
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
+from nlpmt.model.stock import fine_tuned_for
 from nlpmt.tasks import Declaration, Task, as_tuple, gold, is_list, list_or_text, register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, probe_pairs, require_head
 from nlpmt.tasks.labels import label_key
@@ -213,6 +214,9 @@ class ExtractiveQATask(Task):
     @classmethod
     def head_keys(cls) -> Collection[str]:
         return ("dropout",)
+
+    def _fits_stock_head(self, config: Any) -> bool:
+        return fine_tuned_for(config) == "QuestionAnswering"
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         require_head(head, ExtractiveQAHead)

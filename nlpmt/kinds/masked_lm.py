@@ -134,6 +134,9 @@ class MaskedLMTask(Task):
     def head_keys(cls) -> Collection[str]:
         return ()
 
+    def _fits_stock_head(self, config: Any) -> bool:
+        return all(name.endswith(("ForMaskedLM", "ForPreTraining")) for name in config.architectures or ())
+
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         def ask(model: Any, stock: Any, example: Example) -> Tensor:
             return model(**stock(example.text, return_tensors="pt")).logits[0]

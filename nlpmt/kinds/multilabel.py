@@ -30,6 +30,7 @@ from nlpmt.metrics import Metric, Tally
 from nlpmt.metrics.classes import PerClass, per_class
 from nlpmt.metrics.sets import label_set, set_metrics, sides
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
+from nlpmt.model.stock import problem_types
 from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.labels import distinct_labels, label_ids, label_key
@@ -237,6 +238,9 @@ class MultilabelTask(LabelledTask):
 
     def build_head(self, backbone: Backbone) -> Head:
         return MultilabelHead(SequenceScorer(backbone, self.options.head, len(self.labels)), self.class_weights())
+
+    def _fits_stock_head(self, config: Any) -> bool:
+        return "multi_label_classification" in problem_types(config)
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         return sequence_form(self, head, MultilabelHead, tokenizer, self.labels, "multi_label_classification")

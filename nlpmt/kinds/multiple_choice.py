@@ -20,6 +20,7 @@ from nlpmt.kinds.shared import sections
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import ACCURACY
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
+from nlpmt.model.stock import fine_tuned_for
 from nlpmt.tasks import Declaration, Task, as_tuple, gold, label_ids, register_kind, spelling
 from nlpmt.tasks.hf_export import ExportForm, pooling_config, probe_pairs, require_head
 from nlpmt.tasks.overview import Constant, Overview, Splits
@@ -184,6 +185,9 @@ class MultipleChoiceTask(Task):
     @classmethod
     def head_keys(cls) -> Collection[str]:
         return SEQUENCE_KEYS
+
+    def _fits_stock_head(self, config: Any) -> bool:
+        return fine_tuned_for(config) == "MultipleChoice"
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         require_head(head, MultipleChoiceHead)

@@ -16,6 +16,7 @@ from nlpmt.kinds.shared.sequence_export import sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import REGRESSION_METRICS
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
+from nlpmt.model.stock import problem_types
 from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.missing import markers_of, remedy_for
@@ -115,6 +116,9 @@ class RegressionTask(Task):
     @classmethod
     def head_keys(cls) -> Collection[str]:
         return (*SEQUENCE_KEYS, "label_scale")
+
+    def _fits_stock_head(self, config: Any) -> bool:
+        return "regression" in problem_types(config)
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         return sequence_form(self, head, RegressionHead, tokenizer, [self.name], "regression")

@@ -5,6 +5,7 @@ import inspect
 import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -89,6 +90,13 @@ class Encoder(nn.Module):
     def stores(self, tensor_name: str) -> bool:
         """Whether checkpoints hold this tensor. LoRA trains its adapters, and with `special_tokens` the embeddings."""
         return not self.options.lora or lora.is_adapter(tensor_name) or tensor_name.endswith(self._trained_under_lora)
+
+    def depths(self) -> dict[Tensor, int]:
+        """How many layers lie above each weight. The embeddings are one below the first layer."""
+        layers = _layers(self.model)
+        top = min(self.top_layer, len(layers))
+        in_layers = {weight: max(0, top - n) for n, layer in enumerate(layers, 1) for weight in layer.parameters()}
+        return dict.fromkeys(takewhile(lambda weight: weight not in in_layers, self.parameters()), top) | in_layers
 
     def merged(self) -> Any:
         """The transformers model, with any LoRA adapters merged into its weights."""

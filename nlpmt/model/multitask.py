@@ -126,9 +126,11 @@ class MultiTaskModel(nn.Module):
             first_names.setdefault(tensor, name)
         return {name: tensor.detach() for tensor, name in first_names.items()}
 
-    def load_weights(self, saved: Mapping[str, Tensor], heads: Iterable[str], source: object) -> None:
+    def load_weights(
+        self, saved: Mapping[str, Tensor], heads: Iterable[str], source: object, with_encoder: bool = True
+    ) -> None:
         """Load the encoder and the named heads from a state dict. On any mismatch, raise before loading anything."""
-        prefixes = ("encoder.", *(f"heads.{module_key(name)}." for name in heads))
+        prefixes = (*["encoder."] * with_encoder, *(f"heads.{module_key(name)}." for name in heads))
         wanted = {name: tensor for name, tensor in self.weights().items() if name.startswith(prefixes)}
         advice = "Use the input_module and head settings that it was trained with."
         for name, tensor in wanted.items():

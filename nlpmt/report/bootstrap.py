@@ -26,6 +26,10 @@ class Resampled:
     scores: np.ndarray
     resamples: np.ndarray
 
+    def repeated(self, seeds: int) -> "Resampled":
+        """The first seed, so many times."""
+        return Resampled(self.scores[[0] * seeds], self.resamples[[0] * seeds])
+
 
 @dataclass(frozen=True)
 class Interval:

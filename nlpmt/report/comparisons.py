@@ -12,7 +12,7 @@ from nlpmt.report import bootstrap
 from nlpmt.report.evidence import Evidence
 from nlpmt.report.groups import Group, TableRow, differing, shown
 from nlpmt.report.runs import LeftOut
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, ROUTE
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, ROUTE, UNTRAINED
 
 FEWEST_UNITS, FEWEST_IN_A_FOLD = 20, 5
 Pairs = dict[Group, Group | None]
@@ -47,6 +47,18 @@ def transfer_pairs(rows: Sequence[TableRow]) -> Pairs:
     return {group: _counterpart(group, direct, ROUTE) for group in after} if direct else {}
 
 
+def untrained_pairs(rows: Sequence[TableRow]) -> Pairs:
+    """Each trained group, with the model that it started from, as that stands; or else with the only such model."""
+    groups, key = _groups(rows), f"weights {DIGEST}"
+    untrained = [group for group in groups if group.settings[ROUTE] == UNTRAINED]
+    pairs: Pairs = {}
+    for group in (group for group in groups if group not in untrained):
+        if of_task := [other for other in untrained if other.task == group.task]:
+            found = [other for other in of_task if other.settings[key] == group.settings.get(key)] or of_task
+            pairs[group] = found[0] if len(found) == 1 else None
+    return pairs
+
+
 def chosen_pairs(baseline: str, rows: Sequence[TableRow], left_out: Sequence[LeftOut]) -> Pairs:
     groups = _groups(rows)
     if named := _named_row(baseline, rows):
@@ -74,7 +86,11 @@ def compare(group: Group, baseline: Group | None, metric: str, evidence: Mapping
         return Comparison(group, baseline, gain, reason=reason)
     assert ours.resampled and theirs.resampled
     seeds = [[{trial.seed[0] for trial in folds} for folds in side.by_seed()] for side in (group, baseline)]
-    return Comparison(group, baseline, gain, bootstrap.interval(ours.resampled, theirs.resampled, seeds[0] == seeds[1]))
+    sides, paired = [ours.resampled, theirs.resampled], seeds[0] == seeds[1]
+    for number, side in enumerate((group, baseline)):
+        if side.settings[ROUTE] == UNTRAINED:  # it would score the same under each of the other side's seeds
+            sides[number], paired = sides[number].repeated(len(sides[1 - number].scores)), True
+    return Comparison(group, baseline, gain, bootstrap.interval(sides[0], sides[1], paired))
 
 
 def _not_comparable(group: Group, baseline: Group, metric: str, ours: Evidence, theirs: Evidence) -> str | None:

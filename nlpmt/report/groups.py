@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from nlpmt.report.folds import Fold, folds_in
 from nlpmt.report.text import plural
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, ScoredTrial
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, UNTRAINED, ScoredTrial
 
 Item = TypeVar("Item")
 Settings = Mapping[str, Any]
@@ -208,10 +208,10 @@ def _short_names(groups: Sequence[Group]) -> dict[str, str]:
 
 
 def _order(row: TableRow) -> tuple[int, list[tuple[float, str]]]:
-    """Single-task rows first, then by the label, with its numbers in order of size."""
+    """Untrained and single-task rows first, then by the label, with its numbers in order of size."""
     route = next(iter(row.groups.values())).settings[ROUTE]
     pieces = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", row.label)
-    place = 0 if route == DIRECT else 1 if route.startswith("after ") else 2
+    place = -1 if route == UNTRAINED else 0 if route == DIRECT else 1 if route.startswith("after ") else 2
     return place, [(float(piece), "") if i % 2 else (0.0, piece) for i, piece in enumerate(pieces)]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from nlpmt.errors import UserError, suggest
 from nlpmt.metrics.classes import OF_ONE_CLASS
 from nlpmt.report import averages, notes
-from nlpmt.report.comparisons import Comparison, Pairs, chosen_pairs, compare, transfer_pairs
+from nlpmt.report.comparisons import Comparison, Pairs, chosen_pairs, compare, transfer_pairs, untrained_pairs
 from nlpmt.report.evidence import Evidence, gather
 from nlpmt.report.folds import FoldedData
 from nlpmt.report.groups import Group, TableRow, arrange
@@ -16,7 +16,7 @@ from nlpmt.report.parents import Parents
 from nlpmt.report.per_class import class_scores
 from nlpmt.report.repeats import describe_repeat
 from nlpmt.report.runs import LeftOut, find_runs
-from nlpmt.report.trials import DIRECT, trials_of
+from nlpmt.report.trials import DIRECT, UNTRAINED, trials_of
 
 _LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity")
 _PROPORTIONS = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
@@ -71,6 +71,8 @@ class Study:
         transfer = transfer_pairs(self.rows)
         chosen = transfer if baseline is None else chosen_pairs(baseline, self.rows, self.left_out)
         self.baseline = DIRECT if baseline is None else baseline
+        if baseline is None and not any(transfer.values()) and (against_untrained := untrained_pairs(self.rows)):
+            chosen, self.baseline = against_untrained, UNTRAINED
         compared = {group for pair in (*transfer.items(), *chosen.items()) if pair[1] for group in pair if group}
         self.evidence: dict[Group, Evidence] = {}
         for task, groups in self.groups.items():

@@ -13,7 +13,7 @@ from nlpmt.report.parents import Parents, Weights
 from nlpmt.report.runs import FinishedRun
 from nlpmt.run_files import PRETRAIN, TARGET_PREFIX
 
-ROUTE, DIRECT = "route", "single task"
+ROUTE, DIRECT, UNTRAINED = "route", "single task", "no training"
 INTERMEDIATE, JOINT = "intermediate", "joint"
 """The first word of the keys that are settings of other tasks."""
 DIGEST = "hash"
@@ -24,6 +24,9 @@ _PRETRAINING_KEYS = {*keys_of(TrainOptions), *_MIXING}
 _NOT_SETTINGS = {"random_seed", "pretrain_tasks", "target_tasks"}
 _NONE_IF_ABSENT = ("folds", "positive_label")
 """Task keys that change what a score means, so that a run which lacks one differs from a run which sets it."""
+_IF_ABSENT = dict.fromkeys(_NONE_IF_ABSENT) | {"keep_heads": False}
+_TRAINING_IF_ABSENT = {"lr_schedule": None, "layer_lr_decay": 1}
+_TRAINING_ONLY = {*_PRETRAINING_KEYS, "examples_per_update", "data_fraction", "dropout", "class_weights"}
 
 
 @dataclass(frozen=True)
@@ -131,26 +134,32 @@ def _training(
 ) -> Training:
     """Describes the weights as a model of the task `head`, or without one as the start of another phase."""
     run, settings = weights.run, weights.run.settings
-    shared, seed, start = _model_settings(run), settings["random_seed"], None
+    shared, start = _model_settings(run), _start(weights, parents, data, descendants)
+    after = f"after {', then '.join(start.stages)}" if start and start.stages else ""
+    own: dict[str, Any] = dict(_TRAINING_IF_ABSENT)
     if weights.phase == PRETRAIN:
         tasks = sorted(settings["pretrain_tasks"])
-        own = {key: settings[key] for key in _PRETRAINING_KEYS - (set() if tasks[1:] else _MIXING) if key in settings}
-        route = f"jointly on {' + '.join(tasks)}" if tasks[1:] else "pretraining only"
+        own |= {key: settings[key] for key in _PRETRAINING_KEYS - (set() if tasks[1:] else _MIXING) if key in settings}
+        route = f"jointly on {' + '.join(tasks)} {after}" if tasks[1:] else f"pretraining only {after}"
     else:
-        tasks, own = [weights.phase.removeprefix(TARGET_PREFIX)], {}
-        start = _start(run, parents, data, descendants)
-        route = f"after {', then '.join(start.stages)}" if start else DIRECT
+        tasks, route = [weights.phase.removeprefix(TARGET_PREFIX)], after or DIRECT
     by_task = {task: _task_settings(run, task, weights.phase, data) for task in tasks}
     own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
     own["checkpoint step"] = weights.step
+    seeds, stages = start.seeds if start else (), start.stages if start else ()
+    if weights.phase != PRETRAIN and tasks[0] in run.results.get("untrained", ()):
+        own = {key: value for key, value in own.items() if key not in {*_TRAINING_ONLY, "checkpoint step"}}
+        route, seeds = f"{UNTRAINED} {after}", seeds or (settings["random_seed"],)
+    else:
+        seeds, stages = (settings["random_seed"], *seeds), (*stages, " + ".join(tasks))
     if start:
         earlier = {key: value for key, value in start.shared.items() if key != ROUTE and shared.get(key) != value}
         shared |= {f"{INTERMEDIATE} {key}": value for key, value in {**earlier, **start.own}.items()}
         shared |= {f"{INTERMEDIATE} {key}": None for key in start.shared if key != ROUTE and key not in earlier}
     return Training(
-        seeds=(seed, *(start.seeds if start else ())),
-        stages=(*(start.stages if start else ()), " + ".join(tasks)),
-        shared={ROUTE: route, **shared},
+        seeds=seeds,
+        stages=stages,
+        shared={ROUTE: route.strip(), **shared},
         own=own,
         weights=weights,
         lost_parent=start.lost_parent if start else None,
@@ -158,18 +167,18 @@ def _training(
     )
 
 
-def _start(
-    run: FinishedRun, parents: Parents, data: FoldedData, descendants: tuple[FinishedRun, ...]
-) -> Training | None:
-    """The training that came before a run's target training."""
-    if checksum := run.inputs.get("load_target_train_checkpoint"):
-        weights = parents.find(run, checksum)
-        if weights is None or weights.run in descendants:
-            return _unknown_training(run, checksum)
-    elif any(phase["name"] == PRETRAIN for phase in run.results["phases"]):
-        weights = Weights(run, PRETRAIN)
-    else:
+def _start(phase: Weights, parents: Parents, data: FoldedData, descendants: tuple[FinishedRun, ...]) -> Training | None:
+    """The training that came before a phase."""
+    run, key, head = phase.run, "load_target_train_checkpoint", phase.phase.removeprefix(TARGET_PREFIX)
+    is_target, kept = phase.phase != PRETRAIN, f"{key} for {head}" in run.inputs
+    checksum = is_target and run.inputs.get(f"{key} for {head}" if kept else key)
+    if is_target and not checksum and any(own["name"] == PRETRAIN for own in run.results["phases"]):
+        return _training(Weights(run, PRETRAIN), None, parents, data, (*descendants, run))
+    if not (checksum := checksum or run.inputs.get("load_pretrain_checkpoint")):
         return None
+    weights = parents.find(run, checksum, head if kept else None)
+    if weights is None or weights.run in descendants:
+        return _unknown_training(run, checksum)
     return _training(weights, None, parents, data, (*descendants, weights.run))
 
 
@@ -203,7 +212,7 @@ def _task_settings(run: FinishedRun, task: str, phase: str, data: FoldedData) ->
     used, unused = ("pretrain_", "target_train_") if phase == PRETRAIN else ("target_train_", "pretrain_")
     keys = (key.rpartition(".") for key in run.settings)
     values = {key: run.settings[f"{task}.{key}"] for owner, _, key in keys if owner == task and key != "fold"}
-    values = dict.fromkeys(_NONE_IF_ABSENT) | {
+    values = _IF_ABSENT | {
         key.removeprefix(used): value
         for key, value in values.items()
         if not key.startswith(unused) and not (phase == PRETRAIN and key in _PRETRAINING_KEYS)

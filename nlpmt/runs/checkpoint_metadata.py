@@ -84,11 +84,11 @@ def check_fit(
         check_head(checkpoint, task, backbone.options)
 
 
-def check_head(checkpoint: Checkpoint, task: Task, encoder: EncoderOptions) -> None:
+def check_head(checkpoint: Checkpoint, task: Task, encoder: EncoderOptions, with_labels: bool = True) -> None:
     """A task that has no labels yet is about to take those of the checkpoint."""
     stored = stored_head(checkpoint, task.name)["settings"]
     for key, value in _head_settings(task, encoder).items():
-        if (before := stored_value(stored, key)) != value and (key != "labels" or value):
+        if (before := stored_value(stored, key)) != value and (key != "labels" or (value and with_labels)):
             raise ConfigError(
                 f"The head of {task.name} in {checkpoint} was trained with {key} = {before}, and the task now has "
                 f"{value}. Use the plugins and the settings that it was trained with: see that run's params.conf."

@@ -1,6 +1,7 @@
 """Implements `--dry-run`: checks the config and the data, and describes the run, without loading weights."""
 
 from collections.abc import Iterator
+from logging import INFO
 
 from nlpmt.config import Config
 from nlpmt.console import table
@@ -29,6 +30,7 @@ def dry_run(config: Config) -> str:
         f"Run folder: {config.run_dir}\nEncoder: {plan.backbone.name}\nDevices: {setup}",
         table(("task", "split", "examples", "mean tokens", "max_length", "truncated", "skipped rows"), splits),
         *(what_was_read(data) for data in plan.data.values() if data.splits),
+        *(f"{'Warning: ' * (level > INFO)}{printable(remark)}" for level, remark in plan.starts.remarks()),
         *map(_describe, plan.phases),
         f"Evaluation: {', '.join(plan.evaluated) or 'none'}",
         *(f"Note: {note}" for note in (*config.notes, *speed_hints(config.devices, setup, plan.phases))),

@@ -2,8 +2,10 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +16,37 @@ from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
 from nlpmt.console import log
 from nlpmt.errors import UserError
 from nlpmt.model import Backbone
-from nlpmt.run_files import CHECKPOINTS, DATA_RULES, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS
+from nlpmt.run_files import (
+    CHECKPOINTS,
+    DATA_RULES,
+    ENCODER,
+    FORMAT,
+    LOCK,
+    PARAMS,
+    PRETRAIN,
+    RECORD,
+    RESULTS,
+    target_phase_name,
+)
 from nlpmt.runs.arithmetic import differences
 from nlpmt.runs.reader import RunReader, UnreadableFile, arithmetic_in
 from nlpmt.training.checkpoints import CheckpointStore
 
 _DIFFERENCES_SHOWN = 12
-_TRAINING_KEYS = ("do_pretrain", "do_target_task_training", "load_target_train_checkpoint")
+_TRAINING_KEYS = ("do_pretrain", "do_target_task_training", "load_pretrain_checkpoint", "load_target_train_checkpoint")
+_OF_THE_ENCODER = ("input_module", "revision", "special_tokens", "lora")  # a checkpoint loads only under its own
+NO_TRAINING = "no training"  # the `stopped_by` of a head that is scored as it stands
 
 
 def phase_stores(run_dir: Path) -> dict[str, CheckpointStore]:
     """The phases of a run that have checkpoints."""
     return {name: CheckpointStore(run_dir / CHECKPOINTS / name) for name in RunReader(run_dir).phases()}
+
+
+def is_untrained(run_dir: Path, head: str) -> bool:
+    """Whether the run holds this head as it came."""
+    store = CheckpointStore(run_dir / CHECKPOINTS / target_phase_name(head))
+    return store.steps() == [0] and store.at(0).state["progress"]["stopped_by"] == NO_TRAINING
 
 
 def shown(setting: object) -> str:
@@ -69,7 +90,7 @@ class RunFolder(RunReader):
                 self.record = self.read(RECORD)
             except UnreadableFile as error:
                 problem = f"{self.path / RECORD} is missing or damaged, so what the folder holds is unknown."
-                raise UserError(f"{problem} {self._remedy()}") from error
+                raise UserError(f"{problem} Set another run_name.") from error
         config = replace(self.config, first_data_rules=DATA_RULES not in self.record)
         if config.random_seed < 0:
             seed = self.record["settings"].get("random_seed", secrets.randbelow(10000) + 1)
@@ -139,18 +160,29 @@ class RunFolder(RunReader):
                 (self.path / name).unlink(missing_ok=True)
 
     def _refuse_changes(self, what: str, before: Mapping[str, Any], now: Mapping[str, Any], keys: list[str]) -> None:
-        changes = [
-            f"  {key}: was {shown(before.get(key))}, now {shown(now.get(key))}"
-            for key in keys
-            if before.get(key) != now.get(key)
-        ]
+        changed = [key for key in keys if before.get(key) != now.get(key)]
+        changes = [f"  {key}: was {shown(before.get(key))}, now {shown(now.get(key))}" for key in changed]
         if more := changes[_DIFFERENCES_SHOWN:]:
             changes[_DIFFERENCES_SHOWN:] = [f"  and {len(more)} more"]
         if changes:
-            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._remedy()]))
+            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._remedy(changed)]))
 
-    def _remedy(self) -> str:
+    def _remedy(self, changed: Collection[str]) -> str:
+        """With the command that trains the run further, where its weights allow that."""
+        config, phases, afresh = self.config, self.phases(), "Set another run_name to start afresh."
+        if not phases or any(key in changed for key in _OF_THE_ENCODER):
+            return afresh
+        jointly = "pretrain_tasks" in changed or (phases == [PRETRAIN] and "target_tasks" not in changed)
+        if config.do_pretrain and (jointly or not config.do_target_task_training):
+            start = f"load_pretrain_checkpoint = {shown(str(self.path))}"
+        else:
+            start = f"do_pretrain = 0, load_target_train_checkpoint = {shown(str(self.path))}"
+        further = next(name for number in count(2) if not (name := Path(f"{self.path}-{number}")).exists())
+        place = f"run_name = {shown(config.run_name + further.name.removeprefix(self.path.name))}"
+        if self.path != config.project_dir / config.exp_name / config.run_name:
+            place += f", run_dir = {shown(str(further))}"
+        overrides = f"{place}, keep_heads = 1, validate_at_start = 1, {start}"
         return (
-            "Set another run_name to start afresh. To start from this run's weights, also set do_pretrain = 0, "
-            f"target_tasks and load_target_train_checkpoint = {shown(str(self.path))}."
+            f"{afresh} Or go on from this run's encoder and heads, in a new run whose epochs and steps count from "
+            f"there:\n  {shlex.join(['nlpmt', *config.arguments, '--overrides', overrides])}"
         )

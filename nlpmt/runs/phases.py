@@ -14,22 +14,23 @@ from nlpmt.errors import ConfigError, UserError
 from nlpmt.hashing import digest
 from nlpmt.model import Encoder, MultiTaskModel
 from nlpmt.parallel import Strategy
-from nlpmt.run_files import CHECKPOINTS, PRETRAIN
+from nlpmt.run_files import CHECKPOINTS, PRETRAIN, target_phase_name
 from nlpmt.runs.arithmetic import arithmetic
 from nlpmt.runs.checkpoint_metadata import check_fit, describe
 from nlpmt.runs.data_report import what_was_read
-from nlpmt.runs.folder import RunFolder, phase_stores
+from nlpmt.runs.folder import NO_TRAINING, RunFolder, is_untrained, phase_stores
 from nlpmt.runs.hints import speed_hints
 from nlpmt.runs.repeatability import check_repeatable
 from nlpmt.runs.results import Results, final_table
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.tasks import Task
-from nlpmt.training.checkpoints import Checkpoint
+from nlpmt.training.checkpoints import Checkpoint, CheckpointStore
 from nlpmt.training.evaluation import Score, evaluate
 from nlpmt.training.loggers import Loggers
 from nlpmt.training.memory import for_evaluation, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.phase import Phase
+from nlpmt.training.progress import Progress
 from nlpmt.training.trainer import Trainer
 
 
@@ -56,6 +57,8 @@ class Experiment:
                 log.info("%s", what_was_read(data))
             for warning in self.run_plan.data_warnings():
                 log.warning("%s", warning)
+        for level, remark in self.run_plan.starts.remarks():
+            log.log(level, "%s", remark)
         for hint in speed_hints(config.devices, strategy.setup, self.run_plan.phases):
             log.info("%s", hint)
         self._unused_encoder: Encoder | None = None
@@ -70,11 +73,16 @@ class Experiment:
         stamp = digest(dump_config(self.config), str(self.strategy.setup), [data.keys for data in plan.data.values()])
         final = on_main(lambda: self._begin(inputs, results.arithmetic, stamp))
         if final is None:
+            for head, kept in plan.starts.kept.items():
+                if not kept.checkpoint:
+                    kept.convert(self._unused_encoder, plan.data[head])
             if self.config.devices.shards:
                 self._check_same_bits(self._unused_encoder, results.arithmetic)
             with Loggers(self.config, self.strategy.is_main) as loggers:
                 for phase in plan.phases:
                     self._train(phase, loggers)
+                for head in plan.starts.untrained:
+                    self._store_untrained(head)
                 for head in plan.heads_of(plan.evaluated):
                     self._score(head, results)
                 final = loggers.results = on_main(lambda: results.write(self.folder, stamp))
@@ -116,9 +124,7 @@ class Experiment:
             for split, dataset in data.splits.items():
                 inputs[f"{name} {split} examples"] = f"{len(dataset)} with hash {dataset.summary.digest[:16]}"
                 inputs[f"{name} {split} tokens and label ids"] = dataset.summary.encoding_digest[:16]
-        inputs |= plan.code()
-        if plan.targets:
-            inputs["load_target_train_checkpoint"] = plan.parent.checkpoint().checksum if plan.parent else None
+        inputs |= plan.code() | plan.starts.checksums()
         for head in plan.heads_of(plan.evaluated):
             foreign = not plan.scored.path.is_relative_to(plan.own.path)
             inputs[f"load_eval_checkpoint for {head}"] = plan.scored.checkpoint(head).checksum if foreign else None
@@ -146,16 +152,22 @@ class Experiment:
 
     def _check_earlier_phases(self) -> None:
         """Refuse to ignore existing checkpoints, or to pretrain after targets were trained without pretraining."""
-        stores = phase_stores(self.folder.path)
-        begun = [stores[phase.name] for phase in self.run_plan.phases if phase.name in stores]
+        plan, stores = self.run_plan, phase_stores(self.folder.path)
+        begun = [stores[phase.name] for phase in plan.phases if phase.name in stores]
+        if untrained := [head for head in (*plan.pretrained, *plan.targets) if is_untrained(self.folder.path, head)]:
+            raise UserError(
+                f"{self.folder.path} holds the scores of {untrained[0]} without training. Set another run_name to "
+                "train it; a report then compares the two."
+            )
         if begun and not self.config.load_model:
             raise ConfigError(
                 f"load_model = 0, but {begun[0].folder} has checkpoints. Set load_model = 1 to resume, or another "
                 "run_name."
             )
-        if self.run_plan.pretrained:
+        if plan.pretrained:
+            before = (None, plan.starts.checksums()["load_pretrain_checkpoint"])
             for name, store in stores.items():
-                if name != PRETRAIN and (latest := store.resumable()) and latest.state["origin"] is None:
+                if name != PRETRAIN and (latest := store.resumable()) and latest.state["origin"] in before:
                     raise UserError(
                         f"{store.folder} was trained without pretraining. Set do_pretrain = 0, or another run_name."
                     )
@@ -163,14 +175,8 @@ class Experiment:
     def _train(self, phase: Phase, loggers: Loggers) -> None:
         plan, store = self.run_plan, self.folder.store(phase.name)
         heads = plan.heads_of(phase.tasks)
-        start, start_heads = (None, []) if phase.name == PRETRAIN else self._start_of_target(heads)
-        origin = start.checksum if start else None
-        latest = self.strategy.on_main(store.resumable)
-        if latest and latest.state["origin"] != origin:
-            raise UserError(
-                f"{store.folder} was trained from other weights than {start or 'the pretrained ones'}, where it would "
-                "start now. Set another run_name, or switch the phases as they were."
-            )
+        start, start_heads = self._start(phase.name, heads)
+        latest = self._latest(store, start)
         if latest and latest.state["progress"]["stopped_by"]:
             log.info("%s is finished already.", phase.name)
             return
@@ -178,24 +184,46 @@ class Experiment:
         length = f"{phase.last_step:,} steps" if phase.last_step else "until it stops improving"
         log.info("%s: %s, from %s; %s.", phase.name, ", ".join(phase.tasks), start or plan.backbone.name, length)
         model = self._model(heads, latest, heads) if latest else self._model(heads, start, start_heads)
-        about = describe(plan.backbone, model.encoder.checksum, {head: plan.data[head] for head in heads})
-        about["origin"] = origin
-        metrics_log = MetricsLog(self.folder.path, phase, loggers)
+        metrics_log, about = MetricsLog(self.folder.path, phase, loggers), self._about(model, heads, start)
         trainer = Trainer(phase, model, self.strategy, store, metrics_log, about, self.config.checkpoint_minutes)
         if latest:
             trainer.restore(latest)
         trainer.train()
 
-    def _start_of_target(self, heads: Sequence[str]) -> tuple[Checkpoint | None, list[str]]:
-        """The checkpoint to start from, and the heads to take from it: only those of this run's own pretraining."""
+    def _store_untrained(self, head: str) -> None:
+        """A checkpoint at step 0, so that the run predicts and exports like any other, without its source."""
+        store = self.folder.store(name := target_phase_name(head))
+        start, _ = self._start(name, [head])
+        if not self._latest(store, start):
+            log.info("%s is scored as it stands, with the encoder of %s.", head, start or self.run_plan.backbone.name)
+            model, progress = self._model([head], start, []), Progress(selected_step=0, stopped_by=NO_TRAINING)
+            state = self._about(model, [head], start) | {"progress": progress.state_dict(), "keep": False}
+            self.strategy.on_main(lambda: store.save(state, model.weights(), {}))
+
+    def _start(self, phase: str, heads: Sequence[str]) -> tuple[Checkpoint | None, list[str]]:
+        """The checkpoint to start from, and those of the heads that go on from this run's own pretraining."""
         plan = self.run_plan
-        if plan.parent:
-            plan.parent.warn_if_unfinished(plan.parent.checkpoint())
-            return plan.parent.checkpoint(), []
-        if (start := self.strategy.on_main(self.folder.store(PRETRAIN).selected)) is None:
-            return None, []
-        plan.own.warn_if_unfinished(start)
-        return start, [head for head in heads if head in start.state["heads"]]
+        follows = phase != PRETRAIN and not plan.starts.parent
+        if follows and (start := self.strategy.on_main(self.folder.store(PRETRAIN).selected)):
+            plan.own.warn_if_unfinished(start)
+            return start, [head for head in heads if head in start.state["heads"]]
+        if plan.parent and (start := plan.starts.loaded(heads[0])):
+            plan.parent.warn_if_unfinished(start)
+            return start, []
+        return None, []
+
+    def _latest(self, store: CheckpointStore, start: Checkpoint | None) -> Checkpoint | None:
+        latest = self.strategy.on_main(store.resumable)
+        if latest and latest.state["origin"] != (start and start.checksum):
+            raise UserError(
+                f"{store.folder} was trained from other weights than {start or 'the pretrained ones'}, where it would "
+                "start now. Set another run_name, or switch the phases as they were."
+            )
+        return latest
+
+    def _about(self, model: MultiTaskModel, heads: Sequence[str], start: Checkpoint | None) -> dict[str, Any]:
+        data = {head: self.run_plan.data[head] for head in heads}
+        return describe(self.run_plan.backbone, model.encoder.checksum, data) | {"origin": start and start.checksum}
 
     def _score(self, head: str, results: Results) -> None:
         plan = self.run_plan
@@ -235,6 +263,9 @@ class Experiment:
             tasks = [self.run_plan.tasks[head] for head in loaded]
             check_fit(checkpoint, self.run_plan.backbone, tasks, encoder.checksum)
             model.load_weights(checkpoint.tensors(), loaded, checkpoint)
+        for head in heads:
+            if head not in loaded and (kept := self.run_plan.starts.kept.get(head)):
+                kept.load_into(model)
         return model
 
     def _prune_checkpoints(self) -> None:

@@ -26,7 +26,7 @@ from nlpmt.run_files import FORMAT, HASH_SHOWN, PREDICTIONS, predictions_file
 from nlpmt.runs import example_stats
 from nlpmt.runs.arithmetic import LIBRARIES
 from nlpmt.runs.data_report import also_in_training
-from nlpmt.runs.folder import RunFolder, phase_stores
+from nlpmt.runs.folder import NO_TRAINING, RunFolder, is_untrained, phase_stores
 from nlpmt.runs.predictions import PredictionWriter, StatsCollector
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.tasks import Task
@@ -122,6 +122,8 @@ class Results:
             "peak_memory_bytes": _peak_memory(setup),
             "files": self.files,
         }
+        if untrained := [head for head in plan.tasks if is_untrained(self.config.run_dir, head)]:
+            results["untrained"] = untrained
         if earlier_arithmetic := folder.record.get("earlier_arithmetic"):
             results["setup"]["earlier_arithmetic"] = earlier_arithmetic
         if self.files and self.config.write_strict_glue_format and all(map(_is_predictions_file, self.files)):
@@ -141,7 +143,7 @@ class Results:
         phases = []
         for name, store in phase_stores(self.config.run_dir).items():
             progress = store.at(store.steps()[-1]).state["progress"]
-            if progress["stopped_by"]:
+            if progress["stopped_by"] not in (None, NO_TRAINING):
                 kept = ("examples", "train_seconds", "stopped_by", "task_steps", "selected_step", "selected_metrics")
                 head = {"name": name, "tasks": sorted(progress["selected_metrics"]), "steps": progress["step"]}
                 phases.append(head | {key: progress[key] for key in kept})

@@ -19,11 +19,13 @@ from nlpmt.runs.data_report import warnings_about
 from nlpmt.runs.folder import phase_stores
 from nlpmt.runs.reader import RunReader
 from nlpmt.runs.sources import CheckpointSource
+from nlpmt.runs.starts import Starts
 from nlpmt.tasks.declared import holds_out
 from nlpmt.tasks.fingerprint import Fingerprint
 from nlpmt.tasks.leaks import withheld_rows
 from nlpmt.tasks.preparation import TaskData, settle_conventions
 from nlpmt.training.checkpoints import Checkpoint
+from nlpmt.training.loggers import check_loggers
 from nlpmt.training.phase import Phase, pretraining_phase, target_phase
 
 
@@ -32,6 +34,7 @@ class RunPlan:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        check_loggers(config)
         self.tasks = tasks = create_tasks(config)
         self.pretrained = config.pretrain_tasks if config.do_pretrain else ()
         targets = config.target_tasks if config.do_target_task_training else ()
@@ -45,13 +48,14 @@ class RunPlan:
         self._check_files()
 
         self.own = CheckpointSource("run_dir", config.run_dir.resolve())
-        start, final = config.load_target_train_checkpoint, config.load_eval_checkpoint
-        self.parent = CheckpointSource.named("load_target_train_checkpoint", start) if start and self.targets else None
+        self.starts = starts = Starts(config, tasks, self.heads_of(self.pretrained), self.targets)
+        self.parent, final = starts.parent or starts.first, config.load_eval_checkpoint
         self.scored = CheckpointSource.named("load_eval_checkpoint", final) if final and self.evaluated else self.own
         stored = self._stored_heads()
 
         self.backbone = Backbone(config.encoder)
         check_adapters(self.backbone)
+        starts.find_heads(self.backbone)
         self.data: dict[str, TaskData] = {}
         heads = {tasks[name].head_name for name in self.splits}
         fingerprints = {name: Fingerprint(task) for name, task in tasks.items()}
@@ -59,12 +63,14 @@ class RunPlan:
         withheld, self._leaking = ({}, held_out) if config.first_data_rules else (held_out, {})
         for name in sorted(heads | self.splits.keys(), key=lambda name: (name not in heads, name)):
             surveyed, rows = self._surveyed(name, stored), withheld.get(name, ())
-            self.data[name] = TaskData(tasks[name], self.backbone, config.cache_dir, surveyed, fingerprints[name], rows)
+            kept = starts.kept.get(name)
+            adapt = partial(kept.adapt, trains=name not in starts.untrained) if kept else None
+            self.data[name] = TaskData(
+                tasks[name], self.backbone, config.cache_dir, surveyed, fingerprints[name], rows, adapt
+            )
             _prepare(self.data[name], self.splits.get(name, ()))
         for name, checkpoint in stored.items():
             check_fit(checkpoint, self.backbone, [tasks[name]])
-        if self.parent:
-            check_fit(self.parent.checkpoint(), self.backbone, [])
         self.phases: list[Phase] = [pretraining_phase(config, self.data)] if self.pretrained else []
         self.phases += [target_phase(config, self.data[name]) for name in self.targets]
         self._warn_of_limits()
@@ -92,7 +98,7 @@ class RunPlan:
                 f"it trains on up to {len(rows):,} rows that other tasks hold out, since a stored run keeps the split "
                 "that it began with. A run under a new run_name leaves them out."
             )
-        if self.parent and self.parent.run_dir and holds_out(self.tasks[name]) and name in self.targets:
+        if self.parent and self.parent.run_dir and holds_out(self.tasks[name]) and name in self.starts.heads:
             own = self.data[name].provenance()
             for task, theirs in (RunReader(self.parent.run_dir).stored_results() or {}).get("data", {}).items():
                 split = theirs["splits"].get("val", {}).get("sha256")
@@ -121,15 +127,15 @@ class RunPlan:
                     task.files(split)
 
     def _stored_heads(self) -> dict[str, Checkpoint]:
-        """The checkpoints of the heads that are to be scored, and that this process does not train."""
-        trained = {self.tasks[name].head_name for name in (*self.pretrained, *self.targets)}
-        stored = {}
+        """The checkpoints of the heads that are to be scored, and that this process does not write."""
+        trained, stored = self.starts.heads, {}
         for name in self.evaluated:
             head = self.tasks[name].head_name
             if self.scored is self.own and head not in trained and not phase_stores(self.own.path):
                 raise ConfigError(
                     f"{name} is to be scored, but no phase trains the head of {head} and {self.own.path} has no "
-                    "checkpoint. Switch on its training, or set load_eval_checkpoint."
+                    "checkpoint. Switch on its training, or set load_eval_checkpoint. To score a fine-tuned "
+                    "input_module as it stands, set keep_heads = 1."
                 )
             if self.scored is not self.own or head not in trained:
                 stored[head] = self.scored.checkpoint(head)
@@ -169,10 +175,12 @@ class RunPlan:
     def build_model(
         self, encoder: Encoder, heads: Iterable[str], checkpoint: Checkpoint | None = None, loaded: Iterable[str] = ()
     ) -> MultiTaskModel:
-        """The heads in `loaded` get the layers that `checkpoint` has for them."""
+        """The heads in `loaded` get the layers that `checkpoint` has for them, and kept heads their own."""
         backbones = dict.fromkeys(heads, self.backbone)
-        if checkpoint:
-            backbones |= {name: for_stored_head(self.backbone, name, checkpoint.state["tensors"]) for name in loaded}
+        sources = {name: kept.checkpoint for name, kept in self.starts.kept.items()} | dict.fromkeys(loaded, checkpoint)
+        for name in backbones:
+            if source := sources.get(name):
+                backbones[name] = for_stored_head(self.backbone, name, source.state["tensors"])
         builders = {name: partial(self.tasks[name].build_head, own) for name, own in backbones.items()}
         return MultiTaskModel(encoder, builders, self.config.random_seed, self.config.devices.precision)
 

@@ -80,6 +80,7 @@ class Task:
     _overview: type[Overview] = Overview
     _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
     _first_data_rules = False  # as in `Config`
+    _keeps_labels = False  # they come with a kept head, so the data need not show them all
     _unlabelled_rows = 0  # left out of the split that was read last
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -226,6 +227,10 @@ class Task:
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         """How `nlpmt export` turns the head into a `transformers` model. Also set `exportable`."""
         raise NotExportable(f"transformers has no model for {self.kind} tasks")
+
+    def _fits_stock_head(self, config: Any) -> bool:
+        """Whether the model with this config was saved with the head of `export_form`, which `keep_heads` can take."""
+        return False
 
     @property
     def head_name(self) -> str:

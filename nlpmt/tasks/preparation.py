@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import chain, islice
@@ -38,10 +38,11 @@ class TaskData:
         surveyed: dict[str, Any] | None = None,
         fingerprint: Fingerprint | None = None,
         withheld: Collection[str] = (),
+        adapt: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> None:
         """`surveyed` is what a checkpoint knows of the training data, which then need not be there.
 
-        `withheld` holds the `where` of the rows that must not be trained on.
+        `withheld` holds the `where` of the rows that must not be trained on. `adapt` fits the survey to a kept head.
         """
         self.task, self.withheld = task, withheld
         self.tokenizer = Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length, backbone.vocab_size)
@@ -51,7 +52,10 @@ class TaskData:
         self._cache = Cache(cache_dir)
         self._fingerprint = fingerprint or Fingerprint(task)
         found = settle_conventions(self._fingerprint, self._cache)
-        self.surveyed = found | (self._survey(found) if surveyed is None else surveyed)
+        if surveyed is None:
+            task._keeps_labels = adapt is not None
+            surveyed = (adapt or dict)(self._survey(found))
+        self.surveyed = found | surveyed
         adopt(task, self.surveyed)
 
     def __getitem__(self, split: str) -> Dataset:
@@ -106,7 +110,21 @@ class TaskData:
 
         if not task.wants_survey():
             return {}
-        return self._cache.value(self._fingerprint.key("train", found, self._withheld_digest()), survey)
+        if task._keeps_labels and not _has_training_data(task):
+            return self._survey_of_val(found)
+        key = self._fingerprint.key("train", found, self._withheld_digest(), task._keeps_labels)
+        return self._cache.value(key, survey)
+
+    def _survey_of_val(self, found: Mapping[str, Any]) -> dict[str, Any]:
+        """A head that is scored as it stands needs no training file."""
+        view = copy(self.task)
+        view.file_sets = [{**files, "train": files["val"]} for files in view.file_sets if "val" in files]
+
+        def survey() -> dict[str, Any]:
+            with self._fingerprint.examples("val") as examples:
+                return view.survey(examples)
+
+        return self._cache.value(self._fingerprint.key("val", found, "survey"), survey)
 
     def _held_out(self) -> Iterable[Example]:
         return self.task.checked_examples("val") if shared_value(self.task.declaration, "folds") else ()
@@ -137,6 +155,15 @@ class TaskData:
             more = len(summary.skipped) - _SKIPS_SHOWN
             shown = [*summary.skipped[:_SKIPS_SHOWN], *[f"and {more} more"] * (more > 0)]
             log.warning("%s: skipped %d malformed rows:\n  %s", name, len(summary.skipped), "\n  ".join(shown))
+
+
+def _has_training_data(task: Task) -> bool:
+    if task.declaration:
+        return task.declaration.train is not None
+    try:
+        return not task.reads_file_sets or bool(task.files("train"))
+    except DataError:
+        return False
 
 
 def _why_empty(summary: Summary) -> str:

@@ -1,7 +1,6 @@
-"""Builds the optimizer and its learning-rate schedule, and converts its state to and from tensors."""
+"""Builds the optimizer, and converts its state to and from tensors."""
 
 import copy
-import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import groupby
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from nlpmt.config.schema import SCHEDULED_OPTIMIZERS, TrainOptions
+from nlpmt.config.schema import TrainOptions
 from nlpmt.model import MultiTaskModel
 from nlpmt.parallel.threads import balanced, in_threads
 
@@ -105,11 +104,12 @@ _CLASSES: dict[str, Any] = {
 def build_optimizer(model: MultiTaskModel, options: TrainOptions) -> optim.Optimizer:
     """Each parameter group has a `peak_lr`, which `scale_lr` multiplies by the schedule's factor."""
     groups: dict[tuple[float, float], list[tuple[str, nn.Parameter]]] = {}
+    depths = model.encoder.depths() if options.layer_lr_decay < 1 else {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             uses_head_lr = not name.startswith("encoder.") and options.head_lr is not None
             decays = options.optimizer == "bert_adam" or (options.optimizer == "adamw" and weight.ndim > 1)
-            lr = options.head_lr if uses_head_lr else options.lr
+            lr = options.head_lr if uses_head_lr else options.lr * options.layer_lr_decay ** depths.get(weight, 0)
             groups.setdefault((lr or 0.0, options.weight_decay * decays), []).append((name, weight))
     optimizer = _CLASSES[options.optimizer](
         [{"params": named, "peak_lr": lr, "weight_decay": decay} for (lr, decay), named in groups.items()],
@@ -144,26 +144,6 @@ def step_in_threads(optimizer: optim.Optimizer, threads: int) -> None:
 
     weights = (weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None)
     in_threads(lambda view: view.step(), [restricted_to(set(own)) for own in balanced(weights, threads)], threads)
-
-
-class Schedule:
-    """Linear warm-up and decay: the factor on the peak learning rate at each step."""
-
-    def __init__(self, options: TrainOptions, last_step: int | None, val_interval: int) -> None:
-        self.horizon = last_step if options.optimizer in SCHEDULED_OPTIMIZERS else None
-        self.warmup = 0.0
-        if self.horizon and options.optimizer == "bert_adam":  # as in jiant, round up to a whole validation interval
-            self.horizon = math.ceil(self.horizon / val_interval) * val_interval
-            self.warmup = self.horizon * options.warmup_ratio
-        elif self.horizon:
-            self.warmup = math.ceil(round(self.horizon * options.warmup_ratio, 9))
-
-    def __call__(self, updates_made: int) -> float:
-        if not self.horizon:
-            return 1.0
-        if updates_made < self.warmup:
-            return updates_made / self.warmup
-        return max(0.0, (self.horizon - updates_made) / (self.horizon - self.warmup))
 
 
 def optimizer_tensors(optimizer: optim.Optimizer) -> dict[str, Tensor]:

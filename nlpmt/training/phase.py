@@ -10,7 +10,7 @@ from nlpmt.data.plan import BatchPlan, Stream
 from nlpmt.errors import ConfigError
 from nlpmt.run_files import PRETRAIN, target_phase_name
 from nlpmt.tasks.preparation import TaskData
-from nlpmt.training.optimizers import Schedule
+from nlpmt.training.schedule import Schedule
 
 
 @dataclass(frozen=True)

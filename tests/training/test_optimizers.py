@@ -8,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlpmt.config import Optimizer, TrainOptions
 from nlpmt.training import optimizers
-from nlpmt.training.optimizers import BertAdam, Schedule, build_optimizer, optimizer_tensors, restore_optimizer
+from nlpmt.training.optimizers import BertAdam, build_optimizer, optimizer_tensors, restore_optimizer
+from nlpmt.training.schedule import Schedule
 
 
 class Pair(torch.nn.Module):

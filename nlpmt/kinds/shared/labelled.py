@@ -104,7 +104,7 @@ class LabelledTask(Task):
                 self.labels = tuple(record.class_names(self.declaration.column(record, "label")))
         spellings = Counter(name for example in examples for name in self.label_names(example))
         names = self.labels or labels.distinct_labels(spellings, ignore_case=not self.labels_differ_by_case)
-        if len(names) < 2:
+        if len(names) < 2 and not self._keeps_labels:
             found = f"only the label {names[0]!r}" if names else "no label"
             raise DataError(f"The training data of {self.name} has {found}. Check the label column, or set `labels`.")
         twins = (name for name in names if name.isalnum() and f"{name}." in spellings)

@@ -21,6 +21,7 @@ from nlpmt.metrics import Metric
 from nlpmt.metrics.tag_schemes import TagScheme, scheme_of
 from nlpmt.metrics.tags import tag_columns, tag_metrics
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
+from nlpmt.model.stock import fine_tuned_for
 from nlpmt.tasks import register_kind
 from nlpmt.tasks.hf_export import ExportForm, label_config, longest_input, probe_texts, require_head
 from nlpmt.tasks.labels import counts_by_label, distinct_labels, label_key, spelling
@@ -161,6 +162,9 @@ class TaggingTask(LabelledTask):
     @classmethod
     def head_keys(cls) -> Collection[str]:
         return ("dropout", "class_weights")
+
+    def _fits_stock_head(self, config: Any) -> bool:
+        return fine_tuned_for(config) == "TokenClassification"
 
     def export_form(self, head: Head, tokenizer: Tokenizer) -> ExportForm:
         require_head(head, TaggingHead)

@@ -1,0 +1,112 @@
+"""Decides where a command's phases get their encoder and their heads, and says what is kept and what is dropped."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from logging import INFO, WARNING
+from typing import Any
+
+from nlpmt.config import Config
+from nlpmt.errors import ConfigError
+from nlpmt.model import Backbone, stock
+from nlpmt.run_files import PRETRAIN, target_phase_name
+from nlpmt.runs.checkpoint_metadata import check_fit
+from nlpmt.runs.folder import is_untrained, phase_stores
+from nlpmt.runs.kept_heads import KeptHead
+from nlpmt.runs.sources import CheckpointSource
+from nlpmt.tasks import Task
+from nlpmt.tasks.label_matching import listed
+from nlpmt.training.checkpoints import Checkpoint
+
+
+class Starts:
+    """`pretrained` and `targets` are the heads that this command trains, and `untrained` those scored as they stand."""
+
+    def __init__(self, config: Config, tasks: Mapping[str, Task], pretrained: list[str], targets: list[str]) -> None:
+        self.config, self.tasks, self.pretrained, self.targets = config, tasks, pretrained, targets
+        stores = phase_stores(config.run_dir)
+        follows_pretraining = (pretrained or PRETRAIN in stores) and not config.load_target_train_checkpoint
+        self._own = config.pretrain_tasks if follows_pretraining else ()  # later phases go on with these heads
+        self.untrained = [
+            head
+            for head in (config.untrained_heads if config.do_full_eval else ())
+            if (head not in self._own and target_phase_name(head) not in stores) or is_untrained(config.run_dir, head)
+        ]
+        self.heads = sorted({*pretrained, *targets, *self.untrained})
+        self.kept: dict[str, KeptHead] = {}
+        self._others: dict[str, KeptHead] = {}  # that a task does not keep, or that are not there
+
+    @cached_property
+    def first(self) -> CheckpointSource | None:
+        """What `load_pretrain_checkpoint` names, if this command starts anything from it."""
+        needed = self.heads and not self.parent
+        value = self.config.load_pretrain_checkpoint
+        return CheckpointSource.named("load_pretrain_checkpoint", value) if value and needed else None
+
+    @cached_property
+    def parent(self) -> CheckpointSource | None:
+        value = self.config.load_target_train_checkpoint
+        return CheckpointSource.named("load_target_train_checkpoint", value) if value and self.heads else None
+
+    def loaded(self, head: str | None = None) -> Checkpoint | None:
+        """The other run's checkpoint behind a head. One that is kept comes from its own target training, if any."""
+        if self.parent:
+            return self.parent.checkpoint(head if head and self.tasks[head].options.keep_heads else None)
+        return self.first.checkpoint() if self.first else None
+
+    def find_heads(self, backbone: Backbone) -> None:
+        for head in self.heads:
+            if checkpoint := self.loaded(head):
+                check_fit(checkpoint, backbone, [])
+            found = KeptHead(self.tasks[head], backbone, checkpoint)
+            (self.kept if found.exists and found.task.options.keep_heads else self._others)[head] = found
+            if head in self.untrained and not found.exists:
+                raise ConfigError(
+                    f"{head} is to be scored as it stands, but {_lack(found)}. Switch on its training, or choose a "
+                    "model that was trained for it."
+                )
+
+    def checksums(self) -> dict[str, Any]:
+        """Of what is loaded, for run.json."""
+        found: dict[str, Any] = {}
+        if self.pretrained or self.first:
+            found["load_pretrain_checkpoint"] = self.first and self.first.checkpoint().checksum
+        for head in (*self.targets, *self.untrained):
+            key = f"load_target_train_checkpoint{f' for {head}' * self.tasks[head].options.keep_heads}"
+            found[key] = self.parent and (checkpoint := self.loaded(head)) and checkpoint.checksum
+        return found
+
+    def remarks(self) -> Iterator[tuple[int, str]]:
+        """Lines for the log, each with its level."""
+        starting = [head for head in self.heads if head in self.pretrained or head not in self._own]
+        for head in starting:
+            found = self.kept.get(head) or self._others[head]
+            if head in self.kept:
+                kept = f"{head} keeps the head of {found}. {found.match or ''}".strip()
+                if found.match and found.match.is_guess:
+                    yield WARNING, f"{kept} The head's labels have no names, so check that this is their order."
+                else:
+                    yield INFO, kept
+            elif found.task.options.keep_heads:
+                yield INFO, f"{head} gets a new head, since {_lack(found)}."
+            elif found.exists and (found.checkpoint or stock.fine_tuned_for(found.backbone.config)):
+                chosen = "keep_heads" in self.config.task_blocks.get(head, {})
+                dropped = f"{head} gets a new head, and that of {found} is dropped."
+                yield INFO if chosen else WARNING, f"{dropped} To go on from that one, set keep_heads = 1."
+        if starting:
+            yield from self._unclaimed([self.kept.get(head) or self._others[head] for head in starting])
+
+    def _unclaimed(self, found: list[KeptHead]) -> Iterator[tuple[int, str]]:
+        """The heads that no task of this run could take."""
+        if not (checkpoint := found[0].checkpoint):
+            if (purpose := stock.fine_tuned_for(found[0].backbone.config)) and not any(own.exists for own in found):
+                dropped = f"The {purpose} head of {found[0]} is dropped."
+                yield WARNING, f"{dropped} keep_heads can give it only to a task of its kind."
+        elif self.pretrained and (left := [name for name in checkpoint.state["heads"] if name not in self.tasks]):
+            dropped = f"The heads for {listed(left)} in {checkpoint} are dropped."
+            yield WARNING, f"{dropped} To keep them, list those tasks in pretrain_tasks, and set keep_heads = 1."
+
+
+def _lack(absent: KeptHead) -> str:
+    if absent.checkpoint:
+        return f"{absent} has heads only for {listed(list(absent.checkpoint.state['heads']))}"
+    return f"{absent} has no head for {absent.task.kind} tasks"
