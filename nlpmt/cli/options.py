@@ -2,6 +2,18 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
+
+
+class OneValue(argparse.Action):
+    """For a flag that repeats in other commands, and whose last value would otherwise win in silence."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, option_string: str | None = None
+    ) -> None:
+        if getattr(options, self.dest) not in (None, value):
+            parser.error(f"give {self.option_strings[0]} once, and repeat the command for each other value")
+        setattr(options, self.dest, value)
 
 
 def command_parser(command: str, description: str, epilog: str | None = None) -> argparse.ArgumentParser:

@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from nlpmt import console
-from nlpmt.cli.options import add_overrides, command_parser
-from nlpmt.console import log
-from nlpmt.errors import DataError
+from nlpmt.cli.options import OneValue, add_overrides, command_parser
 
 _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "conllu", "txt", "xlsx")
 
@@ -20,13 +18,15 @@ _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "conllu", "txt", 
 def run_parser(command: str, description: str) -> argparse.ArgumentParser:
     parser = command_parser(command, description)
     parser.add_argument("run", metavar="RUN", help="a run folder, or one of its checkpoints")
-    parser.add_argument("--task", metavar="T", help="may be left out if the run has one")
     add_overrides(parser, 'settings such as "cuda = -1, batch_size = 8", or the new place of a plugin')
     return parser
 
 
 def input_parser(command: str, description: str) -> argparse.ArgumentParser:
     parser = run_parser(command, description)
+    parser.add_argument(
+        "--task", action="append", default=[], metavar="T", help="may repeat, or be all; not needed if the run has one"
+    )
     parser.add_argument(
         "--input",
         action="append",
@@ -49,52 +49,63 @@ def results_only() -> Iterator[IO[bytes]]:
 
 
 def predict_command(arguments: Sequence[str]) -> None:
-    parser = input_parser("predict", "Write a JSON line with a trained run's prediction for each example of a file.")
-    parser.add_argument("--output", metavar="FILE", help="standard output by default")
+    parser = input_parser("predict", "Write a trained run's prediction for each example of a file.")
+    parser.add_argument(
+        "--output",
+        metavar="FILE",
+        help="a .csv, .tsv or .parquet file gets the input's columns and the predictions; any other gets JSON lines, "
+        "as does standard output by default",
+    )
     options = parser.parse_args(arguments)
 
-    from nlpmt.inference import scoring
-    from nlpmt.inference.stored import StoredRun
-    from nlpmt.inference.streams import STANDARD, examples_in, output_file
-    from nlpmt.runs.predictions import json_line
+    from nlpmt.inference.arguments import STANDARD, RunOnDisk, check_inputs
+    from nlpmt.inference.output import Output, output_file
 
+    run = RunOnDisk(options.run, options.overrides)
+    names = run.task_names(options.task)
+    check_inputs(options.input)
     with ExitStack() as stack:
-        output = stack.enter_context(results_only())
-        run = StoredRun(options.run, options.overrides)
-        task = run.task(options.task)
+        output = Output(stack.enter_context(results_only()))
         if options.output not in (None, STANDARD):
             run.refuse_writing_to(Path(options.output), "--output")
             output = stack.enter_context(output_file(Path(options.output), options.input))
-        examples = stack.enter_context(examples_in(task, options.input, options.format))
-        count = 0
-        for line in scoring.predict(run, task, examples, log.warning):
-            output.write(json_line(line).encode())
-            count += 1
-        if not count:
-            raise DataError(f"There is no example of {task.name} in {', '.join(options.input)}.")
-        log.info("Predicted %s example%s.", f"{count:,}", "s" * (count != 1))
+
+        from nlpmt.inference.files import predict_files
+        from nlpmt.inference.stored import StoredRun
+
+        predict_files(StoredRun(options.run, options.overrides), names, options.input, options.format, output)
 
 
 def evaluate_command(arguments: Sequence[str]) -> None:
     options = input_parser("evaluate", "Score a trained run on a labelled file, and print JSON.").parse_args(arguments)
 
-    from nlpmt.inference import scoring
+    from nlpmt.inference.arguments import RunOnDisk, check_inputs
+
+    names = RunOnDisk(options.run, options.overrides).task_names(options.task)
+    check_inputs(options.input)
+
+    from nlpmt.inference.files import score_files
     from nlpmt.inference.stored import StoredRun
-    from nlpmt.inference.streams import examples_in
 
     with results_only() as output:
-        run = StoredRun(options.run, options.overrides)
-        task = run.task(options.task)
-        with examples_in(task, options.input, options.format) as examples:
-            scores = scoring.score(run, task, examples, log.warning, ", ".join(options.input))
+        scores = score_files(StoredRun(options.run, options.overrides), names, options.input, options.format)
         output.write(f"{json.dumps(scores, indent=2, ensure_ascii=False)}\n".encode())
 
 
 def export_command(arguments: Sequence[str]) -> None:
     parser = run_parser("export", "Write a folder that transformers loads without nlpmt, and check its outputs.")
+    parser.add_argument("--task", action=OneValue, metavar="T", help="may be left out if the run has one")
     parser.add_argument("--to", required=True, type=Path, metavar="DIR", help="new, empty, or an earlier export")
     parser.add_argument("--encoder-only", action="store_true", help="leave the task's head out")
     options = parser.parse_args(arguments)
+
+    from nlpmt.inference.arguments import RunOnDisk, check_export_folder
+
+    run = RunOnDisk(options.run, options.overrides)
+    if options.task is not None:
+        run.task_name(options.task)
+    run.refuse_writing_to(options.to, "--to")
+    check_export_folder(options.to.resolve())
 
     from nlpmt.inference.export import export
 

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from nlpmt.config import EncoderOptions
+from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.model import Backbone, Encoder, Head, MultiTaskModel, stock
 from nlpmt.model.classifiers import for_stored_head
@@ -58,11 +59,16 @@ class StoredBackbone(Backbone):
 
 
 class Restorer:
-    """Heads from one checkpoint share one encoder."""
+    """Heads from one checkpoint share one encoder, and its file is read once."""
 
     def __init__(self, backbone: StoredBackbone, longest: int, precision: str) -> None:
         self.backbone, self.longest, self.precision = backbone, longest, precision
-        self._encoders: dict[Path, Encoder] = {}
+        self._encoders: dict[Checkpoint, Encoder] = {}
+        self._head_tensors: dict[Checkpoint, dict[str, Tensor]] = {}
+
+    def forget(self) -> None:
+        self._encoders.clear()
+        self._head_tensors.clear()
 
     def model(self, checkpoint: Checkpoint, heads: Mapping[str, Callable[[Backbone], Head]]) -> MultiTaskModel:
         if checkpoint.state["encoder"]["vocabulary"] != self.backbone.vocabulary_digest:
@@ -70,15 +76,17 @@ class Restorer:
                 f"The checkpoint {checkpoint} was trained with another vocabulary than that in {self.backbone.name}. "
                 "Use the checkpoints and the encoder folder of one run."
             )
-        tensors = checkpoint.tensors()
-        if checkpoint.folder not in self._encoders:
-            self._encoders[checkpoint.folder] = self._encoder(tensors, checkpoint)
+        if checkpoint not in self._encoders:
+            self._load(checkpoint)
+        encoder = self._encoders[checkpoint]
+        # The encoder's own tensors stand in for the checkpoint's, so that these are not held twice.
+        tensors = MultiTaskModel(encoder, {}, 0, self.precision).weights() | self._head_tensors[checkpoint]
         # A head's shape may depend on whether a part such as the pooler was pretrained. Only its tensors tell.
         errors = []
         for has_pretrained_parts in (True, False):
             backbone = self.backbone.copy_with(has_pretrained_parts=has_pretrained_parts)
             builders = {name: partial(build, for_stored_head(backbone, name, tensors)) for name, build in heads.items()}
-            model = MultiTaskModel(self._encoders[checkpoint.folder], builders, 0, self.precision)
+            model = MultiTaskModel(encoder, builders, 0, self.precision)
             _untie(model, tensors)
             try:
                 model.load_weights(tensors, heads, checkpoint)
@@ -86,6 +94,16 @@ class Restorer:
             except UserError as error:
                 errors.append(error)
         raise errors[0]
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        log.info("Loading %s.", checkpoint)
+        tensors = checkpoint.tensors()
+        model = MultiTaskModel(self._encoder(tensors, checkpoint), {}, 0, self.precision)
+        _untie(model, tensors)
+        model.load_weights(tensors, (), checkpoint)
+        self._encoders[checkpoint] = model.encoder
+        # Cloned, since a view would keep the whole file mapped.
+        self._head_tensors[checkpoint] = {key: own.clone() for key, own in tensors.items() if key.startswith("heads.")}
 
     def _encoder(self, tensors: Mapping[str, Tensor], checkpoint: Checkpoint) -> Encoder:
         encoder = Encoder(self.backbone.copy_with(trained=tensors), self.longest, precision=self.precision)

@@ -53,7 +53,9 @@ def broken(before, now):
 
 
 def _keeps(new, old):
-    """A signature may grow at its end, by parameters that have defaults."""
+    """A signature may grow at its end, by parameters that have defaults. A flag may come to repeat."""
+    if old.startswith("flag ") and new == f"{old}, repeats":
+        return True
     if new == old or not (old.endswith(")") and new.endswith(")") and new.startswith(old[:-1])):
         return new == old
     added = new[len(old) - 1 : -1]

@@ -38,6 +38,9 @@ def test_what_is_new_is_listed():
         ("f(a=1)", "f(a=10)", False),
         ("f(a, b=1)", "f(a, c=2, b=1)", False),
         ("f(a, b=1)", "f(a)", False),
+        ("flag x --a: a value", "flag x --a: a value, repeats", True),
+        ("flag x --a: a value, repeats", "flag x --a: a value", False),
+        ("flag x --a: a value", "flag x --a: a value, required", False),
         ("key lr = 2", "key lr = 20", False),
     ],
 )

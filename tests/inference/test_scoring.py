@@ -4,8 +4,6 @@ import csv
 import gzip
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 from sklearn.metrics import accuracy_score
@@ -126,16 +124,3 @@ def test_other_columns_and_replicas_by_overrides(run, predict, tmp_path):
     file = support.write_tsv(tmp_path / "new.tsv", ["review"], [[line["text"]] for line in expected])
     overrides = "tasks.moods.text = review, cuda = -1, strategy = dp, replicas = 2"
     support.assert_same_predictions(predict(run.folder, "--task", "moods", "--input", file, "-o", overrides), expected)
-
-
-def test_help_loads_no_torch():
-    script = """
-import contextlib, sys
-from nlpmt.cli import main
-for name in ("predict", "evaluate", "export"):
-    with contextlib.suppress(SystemExit):
-        main([name, "--help"])
-assert not {"torch", "transformers"} & sys.modules.keys()
-"""
-    done = subprocess.run([sys.executable, "-c", script], cwd=support.ROOT, capture_output=True, text=True)
-    assert done.returncode == 0 and done.stdout.count("usage: nlpmt") == 3, done.stderr

@@ -35,7 +35,8 @@ class Header:
     def __init__(self, where: str, names: Sequence[str], width: int, aliases: dict[str, int] | None = None) -> None:
         self.where = where
         self.width = width
-        self._named = [*((name, at) for at, name in enumerate(names) if name), *(aliases or {}).items()]
+        self.names, self.aliases = names, aliases or {}
+        self._named = [*((name, at) for at, name in enumerate(names) if name), *self.aliases.items()]
         self._found: dict[Column, int | None] = {}
 
     def find(self, column: Column) -> int | None:

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, NoReturn
 from nlpmt.console import log
 from nlpmt.data import Column, Dialect, Example, Record, extension
 from nlpmt.data.readers import workbook
-from nlpmt.data.readers.views import Watched
+from nlpmt.data.readers.views import Nulled, Watched
 from nlpmt.errors import DataError
 from nlpmt.tasks.base import Task, checked_inputs
-from nlpmt.tasks.declaration import dialect_of, reader_of
-from nlpmt.tasks.files import DataFile, Parse
+from nlpmt.tasks.declaration import as_tuple, dialect_of, reader_of
+from nlpmt.tasks.files import DataFile, Parse, Reader
 from nlpmt.tasks.inputs.fields import Fields
 
 Read = Callable[[], Iterable[Example]]
@@ -36,15 +36,31 @@ class InputFile(NamedTuple):
     name: str  # in messages
 
 
-def from_files(task: Task, files: Sequence[InputFile], scratch: Path) -> Iterator[Example]:
-    """The checked examples of the files, as one split. `scratch` is a folder that lasts as long as they are read."""
-    reads = []
-    for file in files:
-        with _called(file.path.absolute(), file.name):
-            how, read = _Search(task, file.path.absolute(), scratch).choose()
-        log.info("Reading %s %s.", file.name, how)
-        reads.append(partial(_renamed, read, file.path.absolute(), file.name))
-    return checked_inputs(task, lambda: chain.from_iterable(read() for read in reads))
+@dataclass(frozen=True)
+class Reading:
+    """How a task reads a file."""
+
+    file: InputFile
+    how: str  # in words
+    examples: Read
+    records: Callable[[], Iterable[Record]]
+    follows_records: bool  # the examples come in the records' order, each with the `where` of its record
+
+    def where(self, record: Record) -> str:
+        return record.where.replace(str(self.file.path), self.file.name)
+
+
+def reading_of(task: Task, file: InputFile, scratch: Path, with_labels: bool = True) -> Reading:
+    """`file` has an absolute path. `scratch` is a folder that lasts as long as it is read."""
+    with _called(*file):
+        found = _Search(task, file, scratch, with_labels).choose()
+    log.info("Reading %s %s.", file.name, found.how)
+    return replace(found, examples=partial(_renamed, found.examples, *file))
+
+
+def examples_of(task: Task, readings: Sequence[Reading]) -> Iterator[Example]:
+    """The checked examples of the files, as one split."""
+    return checked_inputs(task, lambda: chain.from_iterable(reading.examples() for reading in readings))
 
 
 @dataclass(frozen=True)
@@ -58,15 +74,15 @@ class _Fit:
 
 
 class _Search:
-    def __init__(self, task: Task, path: Path, scratch: Path) -> None:
-        self.task, self.path, self.scratch = task, path, scratch
+    def __init__(self, task: Task, given: InputFile, scratch: Path, with_labels: bool) -> None:
+        self.task, self.given, self.path, self.scratch = task, given, given.path, scratch
+        self.with_labels = with_labels
         self.fields = Fields(task)
         self.reader = reader_of(self.fields.declaration)
-        self._first_records = cache(lambda read, dialect: list(islice(read(path, dialect), _SAMPLE)))
+        self._first_records = cache(lambda read, dialect: list(islice(read(self.path, dialect), _SAMPLE)))
         self.complaints: dict[str, str] = {}
 
-    def choose(self) -> tuple[str, Read]:
-        """In words and as a function, how the file is to be read."""
+    def choose(self) -> Reading:
         task = self.task
         fits = []
         for fit in self._fits():
@@ -78,21 +94,20 @@ class _Search:
             dialect = replace(
                 dialect, encoding=declared.encoding, decimal=declared.decimal, sheet=dialect_of(declared).sheet
             )
-        table = DataFile(str(self.path), self.fields, dialect, self.reader)
+        table = DataFile(str(self.path), self.fields, dialect, self._hiding_labels(self.reader))
         has_names = bool(self._trial("a table", table))
         fits = [fit for fit in fits if has_names or self._needs_no_names(fit)]
         for fit in fits:
             # A task that names no columns may well keep something else than its text under the heading "text".
             unopposed = not has_names or (fit.named_alike and not task.input_names)
-            if (has_names and self._agrees(fit.file)) or (unopposed and self._gold(self._own(fit)[1])):
+            if (has_names and self._agrees(fit.file)) or (unopposed and self._gold(self._own(fit).examples)):
                 return self._own(fit)
         if fits and not has_names:
             return self._own(min(fits, key=lambda fit: fit.file.dialect.header is not False))
         if not task.file_sets and (found := self._through_code(has_names)):
-            return found
+            return Reading(self.given, *found, partial(table.read, self.path, dialect), follows_records=False)
         if has_names:
-            examples = type(task).examples if declared else Task.examples
-            return "by the names of its columns", partial(examples, _reading(task, table), SPLIT)
+            return self._with("by the names of its columns", table, type(task).examples if declared else Task.examples)
         self._give_up()
 
     def _needs_no_names(self, fit: _Fit) -> bool:
@@ -100,9 +115,25 @@ class _Search:
         in_its_place = self._likeness(fit.layout) == len(Path(fit.layout).parts)
         return fit.file.dialect.header is False or in_its_place or (fit.named_alike and not self.task.input_names)
 
-    def _own(self, fit: _Fit) -> tuple[str, Read]:
-        view = _reading(self.task, fit.file)
-        return "as the task declares" if self.task.declaration else f"like {fit.layout}", lambda: view.examples(SPLIT)
+    def _own(self, fit: _Fit) -> Reading:
+        how = "as the task declares" if self.task.declaration else f"like {fit.layout}"
+        return self._with(how, fit.file, type(self.task).examples)
+
+    def _with(self, how: str, file: DataFile, examples: Callable[[Task, str], Iterable[Example]]) -> Reading:
+        view = _reading(self.task, file)
+
+        def records() -> Iterator[Record]:
+            for own in view.files(SPLIT):
+                yield from own.read(view.data_dir / own.path, own.dialect)
+
+        follows = examples is Task.examples or self.task.reads_file_sets
+        return Reading(self.given, how, partial(examples, view, SPLIT), records, follows)
+
+    def _hiding_labels(self, read: Reader) -> Reader:
+        if self.with_labels:
+            return read
+        columns = (*self.fields.names["label"], *as_tuple(self.fields.declaration.label))
+        return lambda path, dialect: (Nulled(record, columns) for record in read(path, dialect))
 
     def _fits(self) -> Iterator[_Fit]:
         """The likeliest first: by the file's name, and then by its format."""
@@ -115,6 +146,7 @@ class _Search:
                 file = replace(file, dialect=replace(kept, separator=None, quoting=None), read=self.reader)
             with suppress(DataError):  # a task may point its parser at a file beside the data
                 [file] = _reading(self.task, file).files(SPLIT)
+            file = replace(file, read=self._hiding_labels(file.read))
             asked: set[Column] = set()
             quiet = converted and not self.task.declaration
             examples = self._trial(None if quiet else layout.path, file, asked)
