@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
+import pandas as pd
 import pytest
 
 from nlpmt import cli
@@ -120,6 +121,10 @@ class Shell:
 
 def _check_outcome(command: str, options: argparse.Namespace, printed: str) -> None:
     match command:
+        case "predict" if (options.output or "").endswith((".csv", ".parquet")):
+            table = (pd.read_csv if options.output.endswith(".csv") else pd.read_parquet)(options.output)
+            added = table.filter(like="prediction")
+            assert added.shape[1] == max(1, len(options.task)) and len(added) and added.notna().all(axis=None)
         case "predict":
             lines = (read(Path(options.output)) if options.output else printed).splitlines()
             assert lines and all(json.loads(line)["prediction"] is not None for line in lines)

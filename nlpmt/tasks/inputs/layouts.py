@@ -54,7 +54,7 @@ def reading_of(task: Task, file: InputFile, scratch: Path, with_labels: bool = T
     """`file` has an absolute path. `scratch` is a folder that lasts as long as it is read."""
     with _called(*file):
         found = _Search(task, file, scratch, with_labels).choose()
-    log.info("Reading %s %s.", file.name, found.how)
+    log.info("%s: reading %s %s.", task.name, file.name, found.how)
     return replace(found, examples=partial(_renamed, found.examples, *file))
 
 
