@@ -10,10 +10,12 @@ from nlpmt import console
 from nlpmt.cli.options import config_parser, parse_with_config
 from nlpmt.config import read_layers
 from nlpmt.run_files import TENSORBOARD
+from nlpmt.standard_streams import outliving_readers
 from nlpmt.sweep.spec import read_spec
 from nlpmt.version import __version__
 
 
+@outliving_readers()
 def run_command(arguments: Sequence[str], commands: Iterable[str]) -> None:
     parser = config_parser(
         "",
@@ -59,6 +61,7 @@ def _tensorboard(events: Path, port: int) -> Iterator[None]:
         server.wait()
 
 
+@outliving_readers()
 def sweep_command(arguments: Sequence[str]) -> None:
     parser = config_parser(
         "sweep",
