@@ -2,26 +2,31 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from nlpmt.data import Example
+from nlpmt.data.readers.parquet import names_of
+from nlpmt.data.tables import Table, features_of
 from nlpmt.inference import scoring
 from nlpmt.inference.stored import StoredRun
 from nlpmt.inference.streams import examples_in
+from nlpmt.runs.arguments import Overrides, override_texts
 from nlpmt.tasks import Task
+from nlpmt.tasks.inputs.layouts import InputFile, from_files
 from nlpmt.tasks.inputs.objects import from_objects
 
 
-def load(run_dir: str | Path, overrides: str | Sequence[str] = ()) -> "TrainedRun":
+def load(run_dir: str | Path, overrides: Overrides = ()) -> "TrainedRun":
     """Open a run folder for prediction. It needs neither the training data nor the hub, and is never written to.
 
-    `overrides` are those of `--overrides`, such as `"cuda = -1"` or the new place of a plugin. A mistake in the folder,
-    the overrides or later in the inputs raises `UserError`.
+    `overrides` are as for `run`, such as `{"cuda": -1}` or the new place of a plugin. A mistake in the folder, the
+    overrides or later in the inputs raises `UserError`.
     """
-    return TrainedRun(StoredRun(run_dir, [overrides] if isinstance(overrides, str) else overrides))
+    return TrainedRun(StoredRun(run_dir, override_texts(overrides)))
 
 
 class TrainedRun:
@@ -41,10 +46,10 @@ class TrainedRun:
     def predict(self, task: str | None, inputs: Any) -> list[dict[str, Any]]:
         """A prediction line for each example, in order, as in the run's own prediction files.
 
-        `task` may be None if the run has one. `inputs` is a `pathlib.Path` of a file, a pandas data frame, or an
-        iterable of: strings; pairs of strings; for tagging, lists of words; dicts whose keys are the task's columns or
-        the fields of `Example`; or `Example`s. A lone string, dict or Example counts as a list of one. Truncation is
-        reported as a warning.
+        `task` may be None if the run has one. `inputs` is a `pathlib.Path` of a file, a pandas data frame, a
+        `datasets.Dataset`, or an iterable of: strings; pairs of strings; for tagging, lists of words; dicts whose keys
+        are the task's columns or the fields of `Example`; or `Example`s. A lone string, dict or Example counts as a
+        list of one. Truncation is reported as a warning.
         """
         return list(self.stream(task, inputs))
 
@@ -65,4 +70,15 @@ def _examples(task: Task, inputs: Any) -> AbstractContextManager[Iterator[Exampl
     paths = inputs if isinstance(inputs, list | tuple) else [inputs]
     if paths and all(isinstance(path, os.PathLike) for path in paths):
         return examples_in(task, [Path(path) for path in paths])
+    class_names = (set(names_of(feature)) for feature in features_of(inputs).values())
+    if task.declaration and any(names.issuperset(task.labels) for names in class_names):
+        return _with_class_names(task, inputs)
     return nullcontext(from_objects(task, inputs))
+
+
+@contextmanager
+def _with_class_names(task: Task, dataset: Any) -> Iterator[Iterator[Example]]:
+    """A Dataset's rows hold the numbers of their classes, so it is read as it would be for training."""
+    with TemporaryDirectory(prefix="nlpmt-") as scratch:
+        Table(dataset, "inputs").write(path := Path(scratch, "inputs.parquet"))
+        yield from_files(task, [InputFile(path, "inputs")], Path(scratch))

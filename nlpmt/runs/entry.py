@@ -1,13 +1,14 @@
 """Implements `nlpmt.run`: reads the config, and runs the experiment in this process or in workers."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
-from nlpmt import console
+from nlpmt import console, storage
 from nlpmt.catalogue import task_names
-from nlpmt.config import Config, build_config, read_layers
+from nlpmt.config import Config, build_config
+from nlpmt.config.dicts import read_with_dicts
 from nlpmt.errors import Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message
 from nlpmt.parallel import STRATEGIES, Machine, Setup, setup_on
 from nlpmt.parallel.gpu import kernel_settings
@@ -15,25 +16,32 @@ from nlpmt.parallel.launch import launch
 from nlpmt.process_state import preserved
 from nlpmt.registry import load_plugins
 from nlpmt.runs.allocator import freed_memory_kept
+from nlpmt.runs.arguments import Files, Overrides, as_on_command_line
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.phases import Experiment
+from nlpmt.standard_streams import outliving_readers
 from nlpmt.training.memory import memory_advice
-
-Files = str | Path | Sequence[str | Path]
-Overrides = str | Sequence[str] | None
 
 
 def run(config_files: Files = (), overrides: Overrides = None) -> dict[str, Any]:
     """Run an experiment, or resume it, and return what its `results.json` holds.
 
-    The arguments are those of `--config` and `--overrides`. A mistake in them or in the data raises `UserError`.
+    The arguments are those of `--config` and `--overrides`, and a dict may stand in the place of any file or text. In a
+    dict, a declared task's `train`, `val` and `test` may be a pandas data frame, a `datasets.Dataset` or a list of
+    dicts. A mistake in the settings or in the data raises `UserError`.
     The caller's random generators, environment, logging and thread counts are left as they were.
     """
-    files, texts = _listed(config_files), _listed(overrides)
-    config = load_config(files, texts)
-    setup = setup_for(config, launching=True)
-    # Not before: a plugin module is imported only once, so what its import sets must stay for the next run.
+    with outliving_readers(), console.without_traceback(UserError, RunError, Interrupted):
+        files, texts = as_on_command_line(config_files, overrides, _config)
+        config = _config(files, texts)
+        return run_config(config, setup_for(config, launching=True), files, texts)
+
+
+def run_config(config: Config, setup: Setup, files: Sequence[str], texts: Sequence[str]) -> dict[str, Any]:
+    """Workers read the config again, from `files` and `texts`."""
+    # Not earlier: a plugin module is imported only once, so what its import sets must stay for the next run.
     with preserved():
+        warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, in a notebook; our bars need no ipywidgets
         return launch(setup, "nlpmt.runs.worker", [files, texts]) if setup.launch else _run_here(config, setup)
 
 
@@ -48,7 +56,8 @@ def _run_here(config: Config, setup: Setup) -> dict[str, Any]:
         config = folder.config = strategy.on_main(folder.claim)
         if strategy.is_main:
             stack.enter_context(console.log_to_console())
-            stack.enter_context(console.log_to_file(config.local_log_path))
+            with storage.writing_to(config.local_log_path, "Set another local_log_path."):
+                stack.enter_context(console.log_to_file(config.local_log_path))
         try:
             with memory_advice(setup, "while data or weights were loaded or saved"):
                 return Experiment(config, strategy, folder).run()
@@ -64,15 +73,16 @@ def _run_here(config: Config, setup: Setup) -> dict[str, Any]:
 
 
 def load_config(config_files: Files = (), overrides: Overrides = None) -> Config:
-    """Read and check a config. Its plugins are loaded on the way, since it may name their tasks."""
-    layers = read_layers(_listed(config_files), _listed(overrides))
+    """Read and check a config, and store the data that it holds."""
+    return _config(*as_on_command_line(config_files, overrides, _config))
+
+
+def _config(files: Sequence[str], texts: Sequence[str]) -> Config:
+    """The plugins are loaded on the way, since the config may name their tasks."""
+    layers = read_with_dicts(files, texts)
     load_plugins(layers.plugins)
     return build_config(layers, task_names(layers.declarations))
 
 
 def setup_for(config: Config, launching: bool = False) -> Setup:
     return setup_on(Machine.detect(config.devices.cuda), config.devices, launching)
-
-
-def _listed(value: Files | None) -> list[str]:
-    return [str(value)] if isinstance(value, str | Path) else [str(item) for item in value or ()]

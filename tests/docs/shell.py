@@ -72,7 +72,7 @@ class Shell:
 
     def run(self, config_files: str | Sequence[str] = (), overrides: str | Sequence[str] = ()) -> dict:
         """Stands in for `nlpmt.run`."""
-        overrides = [overrides] if isinstance(overrides, str) else overrides
+        overrides = [overrides] if isinstance(overrides, str | dict) else overrides
         return run(config_files, [*overrides, self._shrunk(load_config(config_files, overrides))])
 
     def _shrunk(self, config: Config) -> str:

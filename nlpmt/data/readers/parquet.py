@@ -1,4 +1,7 @@
-"""Reads Parquet files, with the class names that Hugging Face's `datasets` stores in their metadata."""
+"""Reads Parquet files, with the class names that Hugging Face's `datasets` stores in their metadata.
+
+A file that `data.tables` wrote for data from Python is read as its owner knows that data: see `table_metadata`.
+"""
 
 import gzip
 import io
@@ -8,12 +11,35 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nlpmt.data.readers import limits
+from nlpmt.data.readers import jsonvalues, limits
 from nlpmt.data.readers.columns import Header
 from nlpmt.data.readers.dialect import DETECT, Column, Dialect
 from nlpmt.data.readers.record import FileInfo, Malformed, Record, Row
 from nlpmt.data.readers.source import chunks, no_records, nonempty, open_bytes
 from nlpmt.errors import DataError
+
+_OWN = b"nlpmt"
+
+
+class _Position(int):
+    """A row's place in a data frame, a Dataset or a list."""
+
+    def __str__(self) -> str:
+        return f"iloc[{int(self)}]"
+
+
+class _NumberedHeader(Header):
+    """Where columns have numbers for names, as in a frame that was read without a header, a number is a name."""
+
+    def _search(self, column: Column) -> int | None:
+        if (at := super()._search(str(column))) is None and isinstance(column, int):
+            raise self.missing(str(column))
+        return at
+
+
+def table_metadata(features: Mapping[str, Any], as_json: Sequence[int]) -> dict[bytes, str]:
+    """Marks a file as data from Python. The columns at the positions `as_json` hold each cell as JSON."""
+    return {b"huggingface": json.dumps({"info": {"features": features}}), _OWN: json.dumps({"json": as_json})}
 
 
 def read_parquet(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
@@ -34,16 +60,20 @@ def read_parquet(path: Path, dialect: Dialect = DETECT) -> Iterator[Record]:
             table = pq.ParquetFile(content)
             size = sum(table.metadata.row_group(group).total_byte_size for group in range(table.num_row_groups))
             limits.check_unpacked_size(path, size, "save it without compression")
-            names = table.schema_arrow.names
-            header = Header(str(path), names, len(names))
-            features = _features_of(table.schema_arrow.metadata)
-            decoders = {at: _decoder(features[name]) for at, name in enumerate(names) if name in features}
+            names, metadata = table.schema_arrow.names, table.schema_arrow.metadata or {}
+            from_python, features = _OWN in metadata, _features_of(metadata)
+            numbered = from_python and any(name.isdecimal() for name in names)
+            header = (_NumberedHeader if numbered else Header)(str(path), names, len(names))
+            as_json = json.loads(metadata[_OWN])["json"] if from_python else ()
+            decoders: list[tuple[int, Callable[[Any], Any]]] = [(at, jsonvalues.parse) for at in as_json]
+            decoders += [(at, _decoder(features[name])) for at, name in enumerate(names) if name in features]
             origin.class_names = partial(_class_names, features, names, header)
             batches = table.iter_batches(batch_size=1024)
             rows = (list(cells) for batch in batches for cells in zip(*map(_values, batch.columns), strict=True))
-            for number, cells in enumerate(nonempty(path, rows), 1):
+            for position, cells in enumerate(nonempty(path, rows)):
+                number = _Position(position) if from_python else position + 1
                 try:
-                    for at, decode in decoders.items():
+                    for at, decode in decoders:
                         cells[at] = decode(cells[at])
                 except ValueError as error:
                     yield Malformed(origin, number, f"{error}.")
@@ -59,7 +89,7 @@ def _class_names(features: Mapping[str, Any], names: Sequence[str], header: Head
     if header.find(column) is None and isinstance(column, str):
         column, *path = column.split(".")
     at = header.find(column)
-    return () if at is None else _names_of(features.get(names[at]), path)
+    return () if at is None else names_of(features.get(names[at]), path)
 
 
 def _values(column: Any) -> list[Any]:
@@ -72,16 +102,20 @@ def _values(column: Any) -> list[Any]:
 _NO_LABEL = -1
 
 
-def _features_of(metadata: Mapping[bytes, bytes] | None) -> dict[str, Any]:
-    """The features of the columns that hold class labels. Raises ValueError if the metadata is not JSON."""
-    described = json.loads((metadata or {}).get(b"huggingface", b"{}"))
+def _features_of(metadata: Mapping[bytes, bytes]) -> dict[str, Any]:
+    """Raises ValueError if the metadata is not JSON."""
+    described = json.loads(metadata.get(b"huggingface", b"{}"))
     for key in ("info", "features"):
         described = described.get(key) if isinstance(described, dict) else None
-    features = described if isinstance(described, dict) else {}
+    return class_features(described) if isinstance(described, dict) else {}
+
+
+def class_features(features: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the columns that hold class labels."""
     return {name: feature for name, feature in features.items() if '"ClassLabel"' in json.dumps(feature)}
 
 
-def _names_of(feature: Any, path: Sequence[str] = ()) -> Sequence[str]:
+def names_of(feature: Any, path: Sequence[str] = ()) -> Sequence[str]:
     """The class names of a label or a list of labels, in order. `path` leads to it through nested fields."""
     feature = _item(feature)
     for step in path:
@@ -95,7 +129,7 @@ def _decoder(feature: Any) -> Callable[[Any], Any]:
 
     The label -1 becomes None, or "" inside a list.
     """
-    names, inner = _names_of(feature), _item(feature)
+    names, inner = names_of(feature), _item(feature)
     is_struct = isinstance(inner, dict) and not isinstance(inner.get("_type"), str)
     members = {key: _decoder(member) for key, member in inner.items()} if is_struct else {}
 
