@@ -91,12 +91,13 @@ class Encoder(nn.Module):
         """Whether checkpoints hold this tensor. LoRA trains its adapters, and with `special_tokens` the embeddings."""
         return not self.options.lora or lora.is_adapter(tensor_name) or tensor_name.endswith(self._trained_under_lora)
 
-    def depths(self) -> dict[Tensor, int]:
+    def depths(self) -> dict[nn.Parameter, int]:
         """How many layers lie above each weight. The embeddings are one below the first layer."""
         layers = _layers(self.model)
         top = min(self.top_layer, len(layers))
         in_layers = {weight: max(0, top - n) for n, layer in enumerate(layers, 1) for weight in layer.parameters()}
-        return dict.fromkeys(takewhile(lambda weight: weight not in in_layers, self.parameters()), top) | in_layers
+        embeddings = takewhile(lambda weight: weight not in in_layers, self.parameters())
+        return dict.fromkeys(embeddings, top) | in_layers
 
     def merged(self) -> Any:
         """The transformers model, with any LoRA adapters merged into its weights."""
