@@ -76,7 +76,8 @@ def _arguments(sources: Sequence[Any], overrides: Overrides, name_data: NameData
 
 def _listed(value: Any, argument: str) -> list[Any]:
     """Each as a string or a dict."""
-    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping) and not hasattr(value, "shape")
+    is_table = len(getattr(value, "shape", ())) > 1
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping) and not is_table
     items = list(value) if several else [] if value is None else [value]
     for item in items:
         if not isinstance(item, str | os.PathLike | Mapping):
