@@ -16,7 +16,7 @@ from nlpmt.inference.stored import StoredRun
 from nlpmt.inference.streams import examples_in
 from nlpmt.runs.arguments import Overrides, override_texts
 from nlpmt.tasks import Task
-from nlpmt.tasks.inputs.layouts import InputFile, from_files
+from nlpmt.tasks.inputs.layouts import InputFile, examples_of, reading_of
 from nlpmt.tasks.inputs.objects import from_objects
 
 
@@ -81,4 +81,4 @@ def _with_class_names(task: Task, dataset: Any) -> Iterator[Iterator[Example]]:
     """A Dataset's rows hold the numbers of their classes, so it is read as it would be for training."""
     with TemporaryDirectory(prefix="nlpmt-") as scratch:
         Table(dataset, "inputs").write(path := Path(scratch, "inputs.parquet"))
-        yield from_files(task, [InputFile(path, "inputs")], Path(scratch))
+        yield examples_of(task, [reading_of(task, InputFile(path, "inputs"), Path(scratch))])
