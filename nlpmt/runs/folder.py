@@ -4,6 +4,7 @@ import json
 import secrets
 import shlex
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -30,11 +31,13 @@ from nlpmt.run_files import (
 )
 from nlpmt.runs.arithmetic import differences
 from nlpmt.runs.reader import RunReader, UnreadableFile, arithmetic_in
-from nlpmt.training.checkpoints import CheckpointStore
+from nlpmt.training.checkpoints import CheckpointStore, DamagedCheckpoint
 
 _DIFFERENCES_SHOWN = 12
 _TRAINING_KEYS = ("do_pretrain", "do_target_task_training", "load_pretrain_checkpoint", "load_target_train_checkpoint")
-_OF_THE_ENCODER = ("input_module", "revision", "special_tokens", "lora")  # a checkpoint loads only under its own
+# Whoever changes one of these wants to start from other weights than the run's, or cannot load those.
+_OF_THE_START = {"input_module", "revision", "special_tokens", "lora", "keep_heads", "the weights of input_module"}
+_OF_THE_START |= {"transformers_output_mode", "transformers_max_layer", "classifier", "pool_type", "label_scale"}
 NO_TRAINING = "no training"  # the `stopped_by` of a head that is scored as it stands
 
 
@@ -46,7 +49,9 @@ def phase_stores(run_dir: Path) -> dict[str, CheckpointStore]:
 def is_untrained(run_dir: Path, head: str) -> bool:
     """Whether the run holds this head as it came."""
     store = CheckpointStore(run_dir / CHECKPOINTS / target_phase_name(head))
-    return store.steps() == [0] and store.at(0).state["progress"]["stopped_by"] == NO_TRAINING
+    with suppress(DamagedCheckpoint):  # left to whoever needs it
+        return store.steps() == [0] and store.at(0).state["progress"]["stopped_by"] == NO_TRAINING
+    return False
 
 
 def shown(setting: object) -> str:
@@ -170,7 +175,7 @@ class RunFolder(RunReader):
     def _remedy(self, changed: Collection[str]) -> str:
         """With the command that trains the run further, where its weights allow that."""
         config, phases, afresh = self.config, self.phases(), "Set another run_name to start afresh."
-        if not phases or any(key in changed for key in _OF_THE_ENCODER):
+        if not phases or any(key.rpartition(".")[2] in _OF_THE_START or key.startswith("load_") for key in changed):
             return afresh
         jointly = "pretrain_tasks" in changed or (phases == [PRETRAIN] and "target_tasks" not in changed)
         if config.do_pretrain and (jointly or not config.do_target_task_training):

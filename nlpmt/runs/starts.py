@@ -51,7 +51,10 @@ class Starts:
         """The other run's checkpoint behind a head. One that is kept comes from its own target training, if any."""
         if self.parent:
             return self.parent.checkpoint(head if head and self.tasks[head].options.keep_heads else None)
-        return self.first.checkpoint() if self.first else None
+        only, *others = self.config.pretrain_tasks or self.config.target_tasks
+        return self.first and self.first.checkpoint(
+            only if self.tasks[only].options.keep_heads and not others else None
+        )
 
     def find_heads(self, backbone: Backbone) -> None:
         for head in self.heads:
@@ -69,7 +72,7 @@ class Starts:
         """Of what is loaded, for run.json."""
         found: dict[str, Any] = {}
         if self.pretrained or self.first:
-            found["load_pretrain_checkpoint"] = self.first and self.first.checkpoint().checksum
+            found["load_pretrain_checkpoint"] = (checkpoint := self.loaded()) and checkpoint.checksum
         for head in (*self.targets, *self.untrained):
             key = f"load_target_train_checkpoint{f' for {head}' * self.tasks[head].options.keep_heads}"
             found[key] = self.parent and (checkpoint := self.loaded(head)) and checkpoint.checksum

@@ -246,6 +246,12 @@ def test_each_target_goes_on_from_its_own_model(lab):
     for task in ("mood", "size"):
         assert first_validation(lab, "run-2", f"target-{task}") == {task: parent["tasks"][task]["val"]["metrics"]}
     assert any(row.label.startswith("after echo, then mood") for row in rows_of(lab))
+    lab.run(
+        f'load_pretrain_checkpoint = "{lab.run_dir()}", run_name = a, pretrain_tasks = size, keep_heads = 1, lora = 1'
+    )
+    assert first_validation(lab, "a") == {"size": parent["tasks"]["size"]["val"]["metrics"]}
+    with pytest.raises(nlpmt.UserError, match=r"start afresh\.$"):
+        lab.run(phases, "keep_heads = 1")
 
 
 def test_a_run_from_a_run(lab):
