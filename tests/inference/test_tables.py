@@ -165,13 +165,14 @@ def test_parquet_keeps_its_types_and_metadata(written, tmp_path, monkeypatch):
     assert mixed["share"] == ["-0.1"] * 3 + ["none"] and mixed["label"] == [1, 0, -1, None]
 
 
-@pytest.mark.parametrize("name", ["new.conll", "new.conllu", "new.csv"])
+@pytest.mark.parametrize("name", ["new.conll", "new.conllu", "new.csv", "blanks.csv"])
 def test_a_token_on_each_line_gets_its_own_tag(run, written, predict, tmp_path, name):
     sentences = [["a", "good", "film"], ["bad"], ["the", "dog"]]
     line, head, end = {
         "new.conll": ("{word} O\n", "", "\n"),
         "new.conllu": ("{at}\t{word}" + "\t_" * 8 + "\n", "", "\n"),
         "new.csv": ("{number},{word},{word}!\n", "sentence_id,words,note\n", ""),
+        "blanks.csv": ("{word},{word}!\n", "words,note\n", "\n"),
     }[name]
     blocks = (
         "".join(line.format(number=number, at=at, word=word) for at, word in enumerate(words, 1)) + end

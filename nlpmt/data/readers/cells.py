@@ -21,10 +21,12 @@ class FileRow(NamedTuple):
 
 def file_rows(record: Record, number: int) -> list[FileRow]:
     """One row, or one for each token of a sentence that its file has that way. `number` counts the records."""
+    numbered = {("sentence_id", 0): number}  # takes the place of the blank lines
     if isinstance(record, TokenRows):
-        return [own._replace(is_token=True) for row in record._rows for own in file_rows(row, number)]
+        rows = (own for row in record._rows for own in file_rows(row, number))
+        return [FileRow(row.place, row.cells if record._has_id else row.cells | numbered, True) for row in rows]
     if isinstance(record, Row) and record._lines:
-        cells = _cells(record) | {("sentence_id", 0): number}
+        cells = _cells(record) | numbered
         return [
             FileRow(line, {key: cell[at] if isinstance(cell, list) else cell for key, cell in cells.items()}, True)
             for at, line in enumerate(record._lines)

@@ -33,7 +33,7 @@ def by_sentence(
     if labelled and sentence_id is not None:
         first.value(sentence_id)
     if any(map(_follows_blank, head[1:])):
-        return _grouped(rows, lambda first, row: _follows_blank(row), listed)
+        return _grouped(rows, lambda first, row: _follows_blank(row), listed, has_id=False)
     if not labelled or len(sample) < _FEWEST_ROWS:  # a list of words to tag
         return rows
     raise DataError(
@@ -76,13 +76,13 @@ def _by_id(rows: Iterable[Record], column: Column, listed: Sequence[Column]) -> 
 
 
 def _grouped(
-    rows: Iterable[Record], parts: Callable[[Record, Record], bool], listed: Sequence[Column]
+    rows: Iterable[Record], parts: Callable[[Record, Record], bool], listed: Sequence[Column], has_id: bool = True
 ) -> Iterator[Record]:
     """`parts` says whether a row starts a sentence, given the first row of the one before."""
     sentence: list[Record] = []
     for row in rows:
         if sentence and parts(sentence[0], row):
-            yield _sentence(sentence, listed)
+            yield _sentence(sentence, listed, has_id)
             sentence = []
         sentence.append(row)
         if len(sentence) > limits.SENTENCE_LENGTH:
@@ -90,8 +90,8 @@ def _grouped(
                 f"{sentence[0].where}: the sentence is longer than the limit of {limits.SENTENCE_LENGTH:,} rows. "
                 "Check sentence_id."
             )
-    yield _sentence(sentence, listed)
+    yield _sentence(sentence, listed, has_id)
 
 
-def _sentence(rows: Sequence[Record], listed: Sequence[Column]) -> Record:
-    return next((row for row in rows if isinstance(row, Malformed)), None) or TokenRows(rows, listed)
+def _sentence(rows: Sequence[Record], listed: Sequence[Column], has_id: bool) -> Record:
+    return next((row for row in rows if isinstance(row, Malformed)), None) or TokenRows(rows, listed, has_id)

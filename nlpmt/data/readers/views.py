@@ -66,9 +66,9 @@ class Nested(View):
 class TokenRows(View):
     """A sentence with a row for each token. The `listed` columns are lists of texts; others are the first row's."""
 
-    def __init__(self, rows: Sequence[Record], listed: Collection[Column]) -> None:
+    def __init__(self, rows: Sequence[Record], listed: Collection[Column], has_id: bool) -> None:
         super().__init__(rows[0])
-        self._rows, self._listed = rows, listed
+        self._rows, self._listed, self._has_id = rows, listed, has_id
 
     def _get(self, column: Column) -> Any:
         if (value := super()._get(column)) is ABSENT or column not in self._listed:
