@@ -20,6 +20,7 @@ from nlpmt.runs.arguments import Files, Overrides, as_on_command_line
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.phases import Experiment
 from nlpmt.standard_streams import outliving_readers
+from nlpmt.training.loggers import check_loggers
 from nlpmt.training.memory import memory_advice
 
 
@@ -34,6 +35,7 @@ def run(config_files: Files = (), overrides: Overrides = None) -> dict[str, Any]
     with outliving_readers(), console.without_traceback(UserError, RunError, Interrupted):
         files, texts = as_on_command_line(config_files, overrides, _config)
         config = _config(files, texts)
+        check_loggers(config)
         return run_config(config, setup_for(config, launching=True), files, texts)
 
 

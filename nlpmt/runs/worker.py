@@ -6,12 +6,14 @@ from nlpmt.errors import ConfigError
 from nlpmt.parallel.launch import serve
 from nlpmt.runs.entry import load_config, run_config, setup_for
 from nlpmt.standard_streams import outliving_readers
+from nlpmt.training.loggers import check_loggers
 
 
 @outliving_readers()
 def work(files: list[str], texts: list[str]) -> dict[str, Any]:
     try:
         config = load_config(files, texts)
+        check_loggers(config)
         setup = setup_for(config, launching=True)
     except ConfigError as error:  # the launching process took the same config, so it knows names that this one lacks
         raise ConfigError(
