@@ -1,4 +1,5 @@
 import datetime
+import hashlib
 import os
 import subprocess
 import sys
@@ -140,3 +141,8 @@ def test_a_dataset_is_read_in_its_own_order_with_its_class_names(stored):
 def test_what_is_no_table_is_refused(make, message):
     with pytest.raises(DataError, match=rf"^tasks\.t\.val.*{message}"):
         Table(make(datasets.Dataset.from_list(ROWS)), "tasks.t.val")
+
+
+def test_the_hash_never_changes_since_default_run_names_depend_on_it():
+    content = b'[["text", "label", "tags"], {}]["007",1,["a","b"]]["NA",0,[]]'
+    assert digest(ROWS) == hashlib.sha256(content).hexdigest()
