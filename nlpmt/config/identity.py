@@ -53,7 +53,7 @@ def stored_value(stored: Mapping[str, Any], setting: str) -> Any:
 def _default(settings: Mapping[str, Any], setting: str) -> Any:
     task, dot, name = setting.rpartition(".")
     kind = settings.get(f"{task}{dot}kind", "")
-    key = (GLOBAL | DECLARATION | (kind_keys(kind) if kind in KINDS else {})).get(name)
+    key = (kind_keys(kind).get(name) if kind in KINDS else None) or DECLARATION.get(name) or GLOBAL.get(name)
     return None if key is None else _plain(key.default)
 
 
@@ -76,11 +76,14 @@ def _defining(options: object) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, (int, str)):  # most are, and a sweep asks for each of its cells
+        return value
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value  # 3 and 3.0 must hash alike
     if is_dataclass(value):
         return _defining(value)
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in sorted(value.items())}
-    # 3 and 3.0 must hash alike.
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return value
