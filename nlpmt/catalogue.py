@@ -8,6 +8,7 @@ from nlpmt import benchmarks, kinds  # noqa: F401  (importing the benchmarks reg
 from nlpmt.config import Config, TaskNames
 from nlpmt.console import table
 from nlpmt.errors import ConfigError
+from nlpmt.registry import plugin_classes
 from nlpmt.tasks import ALIASES, GROUPS, TASKS, Declaration, Task
 from nlpmt.tasks.declared import declare
 from nlpmt.tasks.files import usual_paths
@@ -34,6 +35,7 @@ def task_names(declarations: Mapping[str, Declaration]) -> TaskNames:
         diagnostics=frozenset(name for name, cls in classes.items() if cls.diagnostic),
         head_keys={name: cls.head_keys() for name, cls in classes.items()},
         lenders={name: cls.use_classifier for name, cls in classes.items() if cls.use_classifier},
+        from_plugins=frozenset(name for name, cls in classes.items() if plugin_classes(cls)),
     )
 
 

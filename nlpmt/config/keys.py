@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
+from functools import lru_cache
 from typing import Any, get_type_hints
 
 from nlpmt.config import schema
@@ -21,6 +22,11 @@ class Key:
 
 def keys_of(options: type) -> dict[str, Key]:
     """The keys that a schema class holds itself, by name."""
+    return _keys_of(options).copy()
+
+
+@lru_cache(maxsize=256)
+def _keys_of(options: type) -> dict[str, Key]:
     # A plugin may postpone its annotations, which leaves them as text.
     types = get_type_hints(options) if any(isinstance(field.type, str) for field in fields(options)) else {}
     return {
@@ -75,9 +81,13 @@ def shared_value(declaration: schema.DeclarationKeys | None, name: str) -> Any:
     return DECLARATION[name].default if hidden else getattr(declaration, name)
 
 
-def kind_keys(kind: str) -> dict[str, Key]:
+def kind_keys(kind: str) -> Mapping[str, Key]:
     """All that a declaration of this kind may set."""
-    cls = KINDS[kind].declared_with
+    return _kind_keys(KINDS[kind].declared_with)
+
+
+@lru_cache(maxsize=256)
+def _kind_keys(cls: Any) -> Mapping[str, Key]:
     unused = {name for name, needed in _OPTIONAL.items() if needed not in cls.shared_keys and not _hides(cls, name)}
     return {name: key for name, key in keys_of(cls).items() if name not in unused}
 

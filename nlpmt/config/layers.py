@@ -2,14 +2,15 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from nlpmt.config.declarations import read_declarations
 from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Text, is_none, listed, show
-from nlpmt.config.hocon.resolve import referenced, resolve
+from nlpmt.config.hocon.resolve import Merged, resolve
 from nlpmt.config.hocon.statements import BUNDLED, Statement, absolute, parse_file, parse_overrides
 from nlpmt.errors import ConfigError
 
@@ -19,10 +20,20 @@ class Layers:
     """Files and overrides, merged and resolved. Only the plugins are checked so far."""
 
     files: tuple[Path, ...]
+    overrides: tuple[str, ...]
+    merged: Merged
     root: Block
-    referenced: frozenset[KeyPath]
     plugins: tuple[str, ...]
-    overrides: tuple[str, ...] = ()
+
+    @property
+    def referenced(self) -> frozenset[KeyPath]:
+        return self.merged.referenced
+
+    def followed_by(self, last: Sequence[Statement]) -> "Layers":
+        """The files and the overrides with one more layer, such as a sweep's cell. Nothing is parsed again."""
+        with _shallow_enough():
+            root = self.merged.followed_by(last)
+        return replace(self, root=root, plugins=_plugins(root))
 
     @functools.cached_property
     def declarations(self) -> Mapping[str, Any]:
@@ -32,15 +43,19 @@ class Layers:
 
 def read_layers(files: Sequence[str | Path], overrides: Sequence[str], last: Sequence[Statement] = ()) -> Layers:
     """Lay the files over each other in order, then the overrides, then `last`, then resolve the substitutions."""
-    try:
+    with _shallow_enough():
         statements = [statement for file in files for statement in parse_file(file)]
         statements += [statement for text in overrides for statement in parse_overrides(text)]
-        statements += last
-        root = resolve(statements, _fallbacks())
+        merged = Merged([*statements, *last], _fallbacks())
+    return Layers(tuple(map(absolute, files)), tuple(overrides), merged, merged.root, _plugins(merged.root))
+
+
+@contextmanager
+def _shallow_enough() -> Iterator[None]:
+    try:
+        yield
     except RecursionError:
         raise ConfigError("The config's includes or substitutions are chained too deeply to follow.") from None
-    plugins = _plugins(root.entries.get("plugins"))
-    return Layers(tuple(map(absolute, files)), root, referenced(statements), plugins, tuple(overrides))
 
 
 def default_folders() -> dict[str, str]:
@@ -61,8 +76,8 @@ def jiant_defaults() -> Mapping[str, Node]:
     return resolve(parse_file(BUNDLED), _fallbacks()).entries
 
 
-def _plugins(node: Node | None) -> tuple[str, ...]:
-    plugins = []
+def _plugins(root: Block) -> tuple[str, ...]:
+    node, plugins = root.entries.get("plugins"), []
     for item in listed(node) if node else ():
         if not isinstance(item, Text) or not item.text.isprintable():
             raise item.origin.error(f"plugins lists Python files or module names, not {show(item)}.")

@@ -1,4 +1,4 @@
-"""Finds the keys that were set but have no effect in this run, for the log."""
+"""Finds the keys that were set but have no effect in this run: for the log, and for a sweep to find twins."""
 
 import os
 from collections import defaultdict
@@ -15,6 +15,7 @@ from nlpmt.config.settings import Scope, Settings
 
 Reasons = dict[str, str]  # key -> why it has no effect
 NO_PRETRAINING, NO_TARGETS = "there is no pretraining", "there is no target training"
+NO_TRAINING = "nothing is trained"
 # For each key of a task's block, the global key that it is laid over.
 _SOURCES = {key: key for key in keys.PER_TASK} | {twin: name for name, twin in keys.TARGET_TWINS.items()}
 
@@ -42,6 +43,14 @@ def collect_notes(config: Config, settings: Settings, names: TaskNames, root: Bl
     if isinstance(root.entries.get("sweep"), Block):
         notes.append("The sweep block is not applied: this is one run. To run its cells, use nlpmt sweep.")
     return (*notes, *_warnings(config, settings.top, names))
+
+
+def unused_settings(config: Config, names: TaskNames) -> Reasons:
+    """The keys that nothing reads, set or not. As in `defining_settings`, bare training keys are pretraining's."""
+    unused = {} if config.do_pretrain else dict.fromkeys(keys.TRAINING, NO_PRETRAINING)
+    for reader in _readers(config, names):
+        unused |= {f"{reader.task}.{key}" if reader.task else key: why for key, why in reader.unused.items()}
+    return unused | _unused_run_keys(config)
 
 
 def _changed(scope: Scope, inherited: Mapping[str, object]) -> list[str]:
@@ -95,8 +104,9 @@ def _readers(config: Config, names: TaskNames) -> Iterator[_Reader]:
 def _unused_training(options: TrainOptions, config: Config, tasks: int) -> Reasons:
     unused: Reasons = {}
     if options.optimizer not in SCHEDULED_OPTIMIZERS:
-        why = f"the optimizer is {options.optimizer}, not adamw or bert_adam"
-        unused |= dict.fromkeys(("weight_decay", "warmup_ratio"), why)
+        why = unused["weight_decay"] = f"the optimizer is {options.optimizer}, not adamw or bert_adam"
+        if not options.schedule:
+            unused["warmup_ratio"] = why
     if options.optimizer == "adamw":
         plateau = ("min_lr", "lr_patience", "lr_decay_factor", "scheduler_threshold")
         unused |= dict.fromkeys(plateau, "adamw has no plateau decay")
@@ -105,14 +115,15 @@ def _unused_training(options: TrainOptions, config: Config, tasks: int) -> Reaso
     if tasks == 1:
         unused["dec_val_scale"] = "no phase averages the scores of several tasks"
     if config.encoder.transfer_paradigm == "frozen":
-        unused["head_warmup_steps"] = "the encoder is frozen throughout"
+        unused |= dict.fromkeys(("head_warmup_steps", "layer_lr_decay"), "the encoder is frozen throughout")
     return unused
 
 
 def _unused_head(task: str, config: Config, names: TaskNames) -> Reasons:
     options = config.task_options[task]
     if options.use_classifier:
-        return dict.fromkeys(set(keys.HEAD) - {"class_weights"}, f"{task} borrows the head of {options.use_classifier}")
+        own = {"class_weights", "span_classifier_loss_fn"}  # the latter also turns its logits into probabilities
+        return dict.fromkeys(keys.HEAD.keys() - own, f"{task} borrows the head of {options.use_classifier}")
     read, classifier = set(names.head_keys.get(task, keys.HEAD)), options.head.classifier
     unused = dict.fromkeys(keys.HEAD.keys() - read, f"the head of {task} does not use that")
     for key in {"classifier_hid_dim", "classifier_dropout"} - read if "classifier" in read else ():
@@ -126,7 +137,7 @@ def _unused_head(task: str, config: Config, names: TaskNames) -> Reasons:
 
 def _unused_globals(config: Config, settings: Settings, readers: list[_Reader]) -> Reasons:
     """A global key is unused when each of its readers either has no use for it or has a value of its own."""
-    unused = dict.fromkeys(keys.TRAINING, "nothing is trained") | dict.fromkeys(keys.TARGET, NO_TARGETS)
+    unused = dict.fromkeys(keys.TRAINING, NO_TRAINING) | dict.fromkeys(keys.TARGET, NO_TARGETS)
     if config.do_target_task_training:
         for name, twin in keys.TARGET_TWINS.items():
             unused[twin] = f"{NO_PRETRAINING}, and target training reads {name}"
@@ -146,14 +157,20 @@ def _unused_globals(config: Config, settings: Settings, readers: list[_Reader]) 
 def _unused_run_keys(config: Config) -> Reasons:
     encoder, frozen = config.encoder, config.encoder.transfer_paradigm == "frozen"
     mixing = ("weighting_method", "scaling_method", "early_stopping_method")
-    transfer = ("load_target_train_checkpoint", "target_train_data_fraction")
     scoring = ("load_eval_checkpoint", "write_preds", "write_strict_glue_format")
     keeps_all = config.task_defaults.target_training.keep_all_checkpoints
+    trains = config.do_pretrain or config.do_target_task_training
+    scores_as_is = config.do_full_eval and config.untrained_heads
     rules: list[tuple[bool, tuple[str, ...], str]] = [
         (config.pretraining.patience is None, ("early_stopping_method",), "patience is not set"),
         (len(config.pretrain_tasks) == 1, mixing, "there is only one pretraining task"),
         (not config.do_pretrain, (*mixing, "pretrain_data_fraction"), NO_PRETRAINING),
-        (not config.do_target_task_training, transfer, NO_TARGETS),
+        (not config.do_target_task_training, ("target_train_data_fraction",), NO_TARGETS),
+        (not (config.do_target_task_training or scores_as_is), ("load_target_train_checkpoint",), NO_TARGETS),
+        (not (trains or scores_as_is), ("load_pretrain_checkpoint",), NO_PRETRAINING),
+        (bool(config.load_target_train_checkpoint), ("load_pretrain_checkpoint",), NO_PRETRAINING),
+        (not config.loggers, ("log_interval",), "loggers is empty"),
+        (not trains, ("log_interval", "checkpoint_minutes"), NO_TRAINING),
         (not config.write_preds, ("write_strict_glue_format",), "write_preds names no split"),
         (not config.do_full_eval, scoring, "do_full_eval is off"),
         (keeps_all, ("delete_checkpoints_when_done",), "keep_all_checkpoints is on"),
@@ -186,7 +203,7 @@ def _warnings(config: Config, top: Scope, names: TaskNames) -> Iterator[str]:
             f"1/{shards} of an update at a time. To save some, raise shards, or on the CPU lower OMP_NUM_THREADS."
         )
     for phase in phases:
-        open_ended = phase.optimizer in SCHEDULED_OPTIMIZERS and not (phase.max_epochs or phase.max_steps)
+        open_ended = phase.schedule and not (phase.max_epochs or phase.max_steps)
         if open_ended and phase.max_vals and isinstance(phase.val_interval, int):
             steps = phase.max_vals * phase.val_interval
             yield (

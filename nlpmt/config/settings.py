@@ -1,6 +1,7 @@
 """Sorts a config's entries into global keys, task blocks and ignored keys, and refuses the rest."""
 
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from types import NoneType
 from typing import Any
 
@@ -73,6 +74,17 @@ def read_settings(layers: Layers, names: TaskNames) -> Settings:
     _check_legacy_models(layers.root)
     _lift_max_length(settings)
     return settings
+
+
+def check_global_keys(layers: Layers) -> None:
+    """The part of `read_settings` that needs no task: the global values, and names that are plainly mistyped."""
+    for name, node in layers.root.entries.items():
+        if key := keys.GLOBAL.get(keys.ALIASES.get(name, name)):
+            Scope().read(key, node, name)
+        elif not (isinstance(node, Block) or is_null(node) or name in jiant_defaults() or (name,) in layers.referenced):
+            may_name_task = name.partition("_")[2] in keys.GLOBAL
+            if name in keys.RENAMED or (not may_name_task and get_close_matches(name, keys.GLOBAL, cutoff=0.8)):
+                raise node.origin.error(_unknown(name, node, TaskNames(frozenset())))
 
 
 def _read_block(scope: Scope, block: Block, path: KeyPath, layers: Layers) -> None:

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlpmt.config import read_layers
+from nlpmt.config.hocon.statements import parse_overrides
 from nlpmt.errors import ConfigError
 
 
@@ -246,3 +247,14 @@ FRAGMENTS = [
 def test_any_text_gives_a_config_or_a_config_error(load, text, start):
     with contextlib.suppress(ConfigError):
         load("target_tasks = rte", start + text)
+
+
+@pytest.mark.parametrize("last", ["a = 2", "b = 3", "block.inner = 4", "block = none", "new = 5", "list += z"])
+def test_a_last_layer_gives_what_reading_everything_again_does(write, last):
+    write("part.conf", "near = ${inner}, far = ${c}")
+    text = """a = 1, b = ${a}"x", c = [${b}, { d = ${?block.inner} }], list = [y], list += ${a}, unset = ${?new}
+        block { inner = ${a}, include "part.conf" }, copy = ${block} { more = ${?unset} }, alone = 7"""
+    files = [write("a.conf", text)]
+    statements = parse_overrides(last)
+    whole, incremental = read_layers(files, [], statements).root, read_layers(files, []).followed_by(statements).root
+    assert incremental == whole and list(incremental.entries) == list(whole.entries)

@@ -1,5 +1,7 @@
 import pytest
 
+AS_IS = "keep_heads = 1, do_target_task_training = 0"
+
 
 @pytest.mark.parametrize(
     ("text", "start"),
@@ -8,6 +10,12 @@ import pytest
         ("lr = 1, pretrain_tasks = mrpc, mrpc.lr = 2e-5", "mrpc.lr has no effect"),
         ("copa.dropout = 0", "copa.dropout has no effect: copa is in no task list"),
         ("optimizer = adam, weight_decay = 0, warmup_ratio = 0", "warmup_ratio, weight_decay have no effect"),
+        ("optimizer = sgd, lr_schedule = cosine, weight_decay = 0, warmup_ratio = 0", "weight_decay has no effect"),
+        ("layer_lr_decay = 0.9, transfer_paradigm = frozen, pretrain_tasks = mrpc", "layer_lr_decay has no effect"),
+        ("log_interval = 1, loggers = none", "log_interval has no effect: loggers is empty"),
+        (f"{AS_IS}, log_interval = 1, checkpoint_minutes = 1", "checkpoint_minutes, log_interval have no effect: noth"),
+        ("load_pretrain_checkpoint = a, load_target_train_checkpoint = b", "load_pretrain_checkpoint has no effect"),
+        ("do_target_task_training = 0, load_target_train_checkpoint = a", "load_target_train_checkpoint has no effect"),
         ("min_lr = 1e-7, lr_patience = 3", "lr_patience, min_lr have no effect: adamw"),
         ("rte.lr_decay_factor = 0.1", "rte.lr_decay_factor has no effect: adamw"),
         ("val_interval = 5", "val_interval has no effect: there is no pretraining, and target training reads target_"),
@@ -51,6 +59,8 @@ def test_a_key_without_effect_gets_one_note(rte, text, start):
         "rte { lr = 1, batch_size = 2, max_seq_len = 9 }, target_train_val_interval = 5",
         "target_tasks = rte,wsc, classifier_hid_dim = 8",
         "glue-diagnostic.use_classifier = mnli",
+        f"{AS_IS}, load_target_train_checkpoint = a",
+        "load_pretrain_checkpoint = a, layer_lr_decay = 0.9, log_interval = 1, checkpoint_minutes = 1",
         "target_tasks = rte,mrpc, min_lr = 1e-7, mrpc.optimizer = sgd",
         "d_proj = 8, classifier = log_reg, transfer_paradigm = frozen, pretrain_tasks = mrpc",
         "pretrain_tasks = mrpc,cola, weighting_method = uniform, val_interval = 5, cola.pretrain_data_fraction = 0.5",

@@ -16,23 +16,52 @@ _Lookup = Callable[[KeyPath], Node | None]
 
 
 def resolve(statements: Sequence[Statement], fallbacks: Mapping[str, str]) -> Block:
-    """The merged config. A substitution is looked up in it, then in the environment, then in `fallbacks`."""
-    origin = Origin("the config", 1, Path.cwd())
+    return Merged(statements, fallbacks).root
 
-    def from_environment(path: KeyPath) -> Node | None:
+
+class Merged:
+    """The merged config is `root`. A substitution is looked up in it, then in the environment, then in `fallbacks`.
+
+    `referenced` holds the keys that some other key's substitution refers to, with the objects around them.
+    """
+
+    def __init__(self, statements: Sequence[Statement], fallbacks: Mapping[str, str]) -> None:
+        self._fallbacks, self._origin = fallbacks, Origin("the config", 1, Path.cwd())
+        self._statements = list(_flatten(statements))
+        self.root = self._resolver(self._statements).merged((), [], len(self._statements), self._origin)
+        self.referenced = _referenced(self._statements)
+        self._readers: dict[str, set[str]] = defaultdict(set)  # for each top-level key, those that substitute it
+        for statement in self._statements:
+            for substitution in _substitutions(statement.pieces):
+                for path in (substitution.path, statement.included_at + substitution.path):
+                    self._readers[path[0]].add(statement.path[0])
+
+    def followed_by(self, last: Sequence[Statement]) -> Block:
+        """The root after more statements, which hold no substitution. Only the keys that they reach are resolved."""
+        added = list(_flatten(last))
+        reached = list(dict.fromkeys(statement.path[0] for statement in added))
+        for name in reached:  # it grows
+            reached += self._readers[name].difference(reached)
+        resolver = self._resolver(self._statements + added)
+        found = {
+            name: resolver.lookup((name,), len(resolver.statements)) if name in reached else self.root.entries.get(name)
+            for name in list(resolver.children[()])
+        }
+        return Block({name: node for name, node in found.items() if node is not None}, self._origin)
+
+    def _resolver(self, statements: list[Statement]) -> "_Resolver":
+        return _Resolver(statements, self._from_environment, SizeBudget())
+
+    def _from_environment(self, path: KeyPath) -> Node | None:
         name = ".".join(path)
-        text = os.environ.get(name, fallbacks.get(name)) if name.isprintable() else None
-        return None if text is None else Text(text, False, origin)
-
-    resolver = _Resolver(list(_flatten(statements)), from_environment, SizeBudget())
-    return resolver.merged((), [], len(resolver.statements), origin)
+        text = os.environ.get(name, self._fallbacks.get(name)) if name.isprintable() else None
+        return None if text is None else Text(text, False, self._origin)
 
 
-def referenced(statements: Sequence[Statement]) -> frozenset[KeyPath]:
-    """The keys that some other key's substitution refers to, with the objects around them."""
+def _referenced(statements: Sequence[Statement]) -> frozenset[KeyPath]:
     return frozenset(
         base + substitution.path[:length]
-        for statement in _flatten(statements)
+        for statement in statements
         for substitution in _substitutions(statement.pieces)
         for base in ((), () if substitution.optional else statement.included_at)
         if not _overlap(base + substitution.path, statement.path)
