@@ -1,60 +1,84 @@
 """Builds the config of each point of the grid, and the hash that identifies its run."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from nlpmt.catalogue import create_tasks, task_names
 from nlpmt.config import Config, Layers, TaskNames, build_config, chosen_settings, keys, read_layers
-from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Text, is_null
-from nlpmt.config.hocon.statements import Statement
+from nlpmt.config.hocon.nodes import Block, KeyPath, Text, is_null
 from nlpmt.config.identity import default_run_name
+from nlpmt.config.notes import unused_settings
+from nlpmt.config.schema import SCHEDULED_OPTIMIZERS
 from nlpmt.config.values import convert
-from nlpmt.errors import ConfigError, UserError
+from nlpmt.console import log
+from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
 from nlpmt.registry import load_plugins
-from nlpmt.sweep.spec import SEED, Axis, Point, describe, leaves, written
+from nlpmt.run_files import LOG
+from nlpmt.sweep.spec import SEED, Axis, Point, errors_name_cell, layers_at, leaves, written
 from nlpmt.tasks.declared import holds_out
 
 SEPARATOR = "__"
 _MAX_LABEL = 160
+_KEYS = keys.GLOBAL | keys.DECLARATION
 _ALREADY_HASHED = ("batch_size", "accumulation_steps", "precision")
 
 
-@dataclass(frozen=True)
+class Unread(NamedTuple):
+    """A setting that cannot change a cell's result."""
+
+    value: object
+    why: str
+
+
+@dataclass(frozen=True, eq=False)
 class Cell:
-    """A run that has no folder yet. Cells with the same `key` are the same run."""
+    """A run that has no folder yet. Cells with the same `key` are the same run.
+
+    Those with the same `variant` differ only in their `repetition`, which is the seed and the folds. Variants with the
+    same `effective` settings are twins: they differ only in what is `unread`.
+    """
 
     point: Point
     config: Config
     key: str
     label: str
+    variant: str
+    repetition: str
+    effective: str
+    target_settings: str
+    unread: Mapping[str, Unread]
     intermediate: "Cell | None" = None
+    is_intermediate: bool = False
 
     @property
     def sweep_dir(self) -> Path:
         return self.config.project_dir / self.config.exp_name
 
 
-@contextmanager
-def errors_name_cell(point: Point) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise type(error)(f"{error}\nThe cell is: {describe(point)}.") from None
+def after_pretraining(config: Config) -> Config:
+    """A transfer's config, once its pretraining is another run's."""
+    return replace(config, do_pretrain=False, load_pretrain_checkpoint=None)
+
+
+def with_run_dir(config: Config, sweep_dir: Path, name: str) -> Config:
+    folder = sweep_dir / name
+    return replace(config, run_name=name, run_dir=folder, local_log_path=folder / LOG)
 
 
 class Cells:
     """Makes the cells of one config."""
 
     def __init__(self, files: Sequence[str | Path], overrides: Sequence[str]) -> None:
-        self._files, self._overrides = files, overrides
-        self.root = read_layers(files, overrides).root
+        self._layers = read_layers(files, overrides)
+        self.root = self._layers.root
         self._base = dict(leaves(self.root))
         self._plugins: tuple[str, ...] | None = None
+        self._names: dict[str, TaskNames] = {}  # by the declarations
         name = self._base.get(("run_name",))
         self._prefix = written(name) if name and not name.origin.bundled and not is_null(name) else ""
 
@@ -71,21 +95,21 @@ class Cells:
             changes = self._other_changes(layers.root)
             cell = self._cell(point, config, changes, names)
             if first := _pretraining_of(config):
-                cell = replace(cell, intermediate=self._cell(point, first, changes, names))
+                intermediate = replace(self._cell(point, first, changes, names), is_intermediate=True)
+                cell = replace(cell, intermediate=intermediate)
             return cell
 
     def use_plugins(self, plugins: tuple[str, ...]) -> None:
         if plugins != self._plugins:
             load_plugins(plugins)
-            self._plugins = plugins
+            self._plugins, self._names = plugins, {}
 
     def _build(self, point: Point) -> tuple[Layers, Config, TaskNames]:
-        settings = {**point, ("sweep",): Text("none", False, self.root.origin)}
-        last = [statement for path, node in settings.items() for statement in _assignments(path, node)]
-        layers = read_layers(self._files, self._overrides, last)
+        layers = layers_at(self._layers, point)
         self.use_plugins(layers.plugins)
-        names = task_names(layers.declarations)
-        return layers, build_config(layers, names), names
+        if (declared := repr(layers.declarations)) not in self._names:
+            self._names[declared] = task_names(layers.declarations)
+        return layers, build_config(layers, self._names[declared]), self._names[declared]
 
     def _is_self_transfer(self, point: Point) -> bool:
         if not point.keys() & {("pretrain_tasks",), ("target_tasks",)}:
@@ -101,7 +125,7 @@ class Cells:
         """What a cell changes among the keys that do not define a run, such as the name of a training file."""
         changes = {}
         for path, node in leaves(root):
-            key, before = (keys.GLOBAL | keys.DECLARATION).get(path[-1]), self._base.get(path)
+            key, before = _KEYS.get(path[-1]), self._base.get(path)
             if key is None or key.about.defines_run or key.name in _ALREADY_HASHED:
                 continue
             if before and written(before) == written(node):
@@ -120,11 +144,18 @@ class Cells:
 
         # Defaults are left out of the hash, so that a release with a new key still finds earlier runs.
         chosen = chosen_settings(config)
-        key = digest(
-            chosen,
-            [self._prefix, config.devices.precision, config.load_target_train_checkpoint, config.load_eval_checkpoint],
-            sorted(change for change in changes.items() if concerns(change[0])),
-        )[:10]
+        changes = {path: value for path, value in changes.items() if concerns(path)}
+        loaded = config.load_target_train_checkpoint, config.load_eval_checkpoint
+        facts: list[object] = [self._prefix, config.devices.precision, *loaded]
+        facts += filter(None, [config.load_pretrain_checkpoint, config.untrained_heads])  # released names lack these
+        key = digest(chosen, facts, sorted(changes.items()))[:10]
+
+        settings = chosen | {".".join(path): value for path, value in changes.items()}
+        repetition = {name: settings.pop(name) for name in chosen if name == "random_seed" or name.endswith(".fold")}
+        unread = {name: Unread(settings[name], why) for name, why in _unread(config, names).items() if name in settings}
+        facts += [config.do_pretrain, config.do_target_task_training, config.do_full_eval and config.write_preds]
+        effective = digest({name: value for name, value in settings.items() if name not in unread}, facts)
+        targets = digest({name: settings[name] for name in settings if name.rpartition(".")[0] in config.target_tasks})
         shown = [
             f"{'.'.join(path)}-{'+'.join(written(value).split(', '))[-40:].strip('[]{}')}"
             for path, value in point.items()
@@ -132,7 +163,25 @@ class Cells:
         ]
         label = SEPARATOR.join(filter(None, [self._prefix, default_run_name(config).rpartition("-")[0], *shown]))
         label = re.sub(r"[^A-Za-z0-9_.+-]+", "_", label).lstrip(".-+")[:_MAX_LABEL]
-        return Cell(point, config, key, f"{label}{SEPARATOR}seed-{config.random_seed}")
+        label += f"{SEPARATOR}seed-{config.random_seed}"
+        return Cell(point, config, key, label, digest(settings, facts), digest(repetition), effective, targets, unread)
+
+
+def _unread(config: Config, names: TaskNames) -> dict[str, str]:
+    """The settings that cannot change a result, and why. That takes more than a note in the log does."""
+    unread = unused_settings(config, names)
+    phases = {"": config.pretraining} | {f"{task}.": own.target_training for task, own in config.task_options.items()}
+    for prefix, phase in phases.items():
+        if phase.lr_schedule == "linear" and phase.optimizer in SCHEDULED_OPTIMIZERS:
+            unread.setdefault(f"{prefix}lr_schedule", f"{phase.optimizer} decays linearly anyway")
+    # These decide what the checkpoints hold, even if no head reads a layer, and even without pretraining.
+    read = ["transformers_max_layer", "keep_all_checkpoints"]
+    for task, options in config.task_options.items():
+        if task in names.from_plugins:
+            read += [f"{task}.{key}" for key in keys.HEAD]
+        elif not options.use_classifier and names.head_keys[task]:
+            read.append(f"{task}.classifier")  # on ModernBERT it also shapes the heads that score each token
+    return {name: why for name, why in unread.items() if name not in read}
 
 
 def check_effect(axis: Axis, lines: Sequence[Sequence[Cell | None]]) -> None:
@@ -141,6 +190,8 @@ def check_effect(axis: Axis, lines: Sequence[Sequence[Cell | None]]) -> None:
         notes = [note for cell in lines[0] if cell for note in cell.config.notes if axis.path[-1] in note]
         why = notes[0] if notes else "Its values are equal, or nothing reads them."
         raise axis.origin.error(f"every value of {axis.label} gives the same run. {why} Change or remove it.")
+    if len(axis.values) > 1 and all(len({c and (c.effective, c.repetition) for c in line}) == 1 for line in lines):
+        log.warning("%s has no effect on any cell: its values give twins.", axis.label)
 
 
 def _check_for_sweep(config: Config) -> None:
@@ -158,12 +209,13 @@ def _check_for_sweep(config: Config) -> None:
 def _pretraining_of(config: Config) -> Config | None:
     """A transfer's pretraining as its own run. None if a target needs a pretrained head: loading takes no heads.
 
-    None too if its training data depends on the rows that a target holds out.
+    None too if a target keeps the head of what the run starts from, or if the pretraining's data depends on the rows
+    that a target holds out.
     """
     heads = {config.task_options[task].use_classifier or task for task in config.target_tasks}
     if not (config.do_pretrain and config.do_target_task_training) or heads & set(config.pretrain_tasks):
         return None
-    if _may_share_held_out_rows(config):
+    if any(config.task_options[head].keep_heads for head in heads) or _may_share_held_out_rows(config):
         return None
     return replace(
         config,
@@ -190,13 +242,3 @@ def _may_share_held_out_rows(config: Config) -> bool:
 
     pairs = product(config.pretrain_tasks, config.target_tasks)
     return any(files(one) & files(other) and (holds_out(tasks[one]) or holds_out(tasks[other])) for one, other in pairs)
-
-
-def _assignments(path: KeyPath, node: Node) -> Iterator[Statement]:
-    for length in range(1, len(path) + isinstance(node, Block)):
-        yield Statement(path[:length], (), node.origin)
-    if isinstance(node, Block):
-        for name, inner in node.entries.items():
-            yield from _assignments((*path, name), inner)
-    else:
-        yield Statement(path, (node,), node.origin)

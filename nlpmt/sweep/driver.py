@@ -12,14 +12,16 @@ from nlpmt.console import log, table
 from nlpmt.errors import ConfigError, Interrupted, RunError
 from nlpmt.parallel import Machine
 from nlpmt.runs.reader import RunReader
-from nlpmt.sweep.cells import Cell, Cells, check_effect, errors_name_cell
+from nlpmt.sweep.cells import Cell, Cells, check_effect
+from nlpmt.sweep.checks import Checks
 from nlpmt.sweep.executor import Executor
 from nlpmt.sweep.local import LocalExecutor
 from nlpmt.sweep.runs import Runs, State, SweepRun, main_scores, stored_names
 from nlpmt.sweep.scheduler import Scheduler
 from nlpmt.sweep.search import Search
 from nlpmt.sweep.slurm import SlurmExecutor
-from nlpmt.sweep.spec import Point, Spec, describe, points, read_spec, written
+from nlpmt.sweep.spec import Point, Spec, describe, points, probes, read_spec, written
+from nlpmt.sweep.twins import Twins
 
 
 def sweep(files: Sequence[str | Path], overrides: Sequence[str], dry_run: bool = False) -> list[SweepRun]:
@@ -48,19 +50,21 @@ class Sweep:
     def __init__(self, cells: Cells, dry_run: bool) -> None:
         self.cells, self.dry_run = cells, dry_run
         self.spec = spec = read_spec(cells.root)
-        extras.require("A sweep", *["optuna"] * bool(spec.space), "submitit")
+        extras.require("A sweep", *spec.libraries)
         self.planned = self._plan()
         self.sweep_dir = self.planned[0].sweep_dir
         self.executor = make_executor(spec, self.planned[0])
-        self.runs = Runs(cells, self.sweep_dir, dry_run)
+        self.checks = Checks(cells, self.sweep_dir, self.executor.check)
+        self.runs = Runs(self.checks, self.sweep_dir, dry_run)
+        self._replayed = Twins(self.sweep_dir)
         self.searches: list[Search] = []
 
     def _plan(self) -> list[Cell]:
         """Every cell of the grid; with a search, at each of its choices and at both ends of each of its ranges."""
         spec, seeds = self.spec, points(self.spec.seeds)
-        start = {axis.path: axis.values[0] for axis in spec.space}
-        probes = [start, *(start | {axis.path: value} for axis in spec.space for value in axis.values[1:])]
-        everywhere = [fixed | probe | seed for fixed, probe, seed in product(points(spec.grid), probes, seeds)]
+        combinations = product(points(spec.grid), probes(spec.space), seeds)
+        everywhere = [fixed | probe | seed for fixed, probe, seed in combinations]
+        log.info("Checking %s cell%s.", f"{len(everywhere):,}", "s" * (len(everywhere) > 1))
         found = [(point, self.cells.at(point)) for point in everywhere]
         if not (cells := [cell for _, cell in found if cell]):
             raise ConfigError(
@@ -80,20 +84,13 @@ class Sweep:
         return cells
 
     def run(self) -> None:
-        log.info("Checking every cell. Runs go %s.", self.executor)
+        log.info("Runs go %s.", self.executor)
         if self.spec.space:
             self._search()
         else:
             self._run_cells(self.planned)
 
-    def _check(self, cells: Sequence[Cell]) -> None:
-        for cell in cells:
-            self.runs.check(cell)
-            with errors_name_cell(cell.point):
-                self.executor.check(cell.config)
-
     def _run_cells(self, cells: Sequence[Cell]) -> list[SweepRun]:
-        self._check(cells)
         runs = self.runs.add(cells)
         if not self.dry_run:
             Scheduler(runs, self.executor).run()
@@ -101,7 +98,7 @@ class Sweep:
 
     def _search(self) -> None:
         spec = self.spec
-        self._check(self.planned)
+        self.checks.check(self.planned)
         for config in (cell.config for cell in self.planned):
             if not config.do_full_eval or all(config.task_options[t].use_classifier for t in config.evaluated_tasks):
                 raise ConfigError("sweep.search needs scores. Set do_full_eval = 1, and score a task that is trained.")
@@ -113,7 +110,7 @@ class Sweep:
             cells = [self._cells_by_seed(search.fixed | trial.point) for search, trial in asked]
             runs = self._run_cells([cell for group in cells for cell in group])
             for (search, trial), group in zip(asked, cells, strict=True):
-                search.tell(trial, [self.runs.by_key[cell.key].scores() for cell in group])
+                search.tell(trial, [self.runs.of(cell).scores() for cell in group])
             if self.dry_run and any(run.state != State.FINISHED for run in runs):
                 log.info("Any later trials depend on the scores of these.")
                 break
@@ -141,8 +138,10 @@ class Sweep:
         names, found = stored_names(self.sweep_dir), set[str]()
         with suppress(ConfigError):  # a cell that cannot be built was never run
             while trials := search.ask():
-                for trial in trials:
-                    cells = self._cells_by_seed(search.fixed | trial.point)
+                asked = [self._cells_by_seed(search.fixed | trial.point) for trial in trials]
+                original = self._replayed.originals([cell for group in asked for cell in group], names)
+                for trial, group in zip(trials, asked, strict=True):
+                    cells = [original[cell] for cell in group]
                     if any(cell.key not in names for cell in cells):
                         return found, False
                     found.update(cell.key for cell in cells)
@@ -164,6 +163,7 @@ class Sweep:
         counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).items())
         parts = [
             table(header, rows, width=1000),
+            *filter(None, [self.runs.twins.listing()]),
             *map(_trials, self.searches),
             *(f"{run.name}: {run.problem}\n  Log: {run.log}" for run in runs if run.problem),
             f"Runs in {self.sweep_dir}: {counts or 'none checked yet'}.",

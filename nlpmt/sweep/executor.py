@@ -14,6 +14,7 @@ from typing import Any
 from nlpmt import process_state, storage
 from nlpmt.config import Config, DeviceOptions, dump_config
 from nlpmt.parallel import Machine, setup_on
+from nlpmt.sweep.job import Job
 from nlpmt.sweep.runs import SweepRun
 
 
@@ -37,6 +38,10 @@ class Executor(ABC):
     def stop(self) -> None:
         """Ask every job to save a checkpoint and end."""
 
+    def outlives(self, signum: int) -> bool:
+        """Whether the jobs go on when this signal stops the sweep."""
+        return False
+
     def holds(self, run: SweepRun) -> bool:
         """Whether a job of an earlier sweep is still queued or running for this run."""
         return False
@@ -48,10 +53,8 @@ class Executor(ABC):
     def _devices(self, config: Config) -> DeviceOptions:
         return replace(config.devices, cuda="auto" if self.machine.gpus else ())
 
-    def _submit(self, run: SweepRun, executor: Any, environment: Mapping[str, str], lifeline: str | None = None) -> Any:
+    def _submit(self, run: SweepRun, executor: Any, environment: Mapping[str, str], **job: Any) -> Any:
         """The job reads a copy of the settings, so that editing the config does not reach a queued run."""
-        from nlpmt.sweep.job import Job
-
         settings = run.job_dir / "settings.conf"
         storage.write_text(settings, dump_config(replace(run.config, devices=self._devices(run.config))))
         storage.remove(job_folder(run))
@@ -59,7 +62,7 @@ class Executor(ABC):
         cores = dict.fromkeys(("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), str(self.machine.cores))
         command = [sys.executable, "-P", "-u", "-m", "nlpmt", "--config", str(settings)]
         with _job_environment():
-            return executor.submit(Job(command, {**cores, **environment}, lifeline))
+            return executor.submit(Job(command, {**cores, **environment}, **job))
 
 
 def job_folder(run: SweepRun) -> Path:
@@ -68,8 +71,8 @@ def job_folder(run: SweepRun) -> Path:
 
 @contextmanager
 def _job_environment() -> Iterator[None]:
-    """submitit's processes get our import path, but not the terminal's signals, on which they would kill a run."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGHUP))
+    """submitit's processes get our import path, but not our group's signals, on which they would kill a run."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2))
     with ExitStack() as undo:
         undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         undo.enter_context(process_state.environment())

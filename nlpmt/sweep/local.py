@@ -16,8 +16,9 @@ from nlpmt.console import log
 from nlpmt.errors import ConfigError, UserError
 from nlpmt.parallel import Machine
 from nlpmt.parallel.devices import chosen_gpus
+from nlpmt.sweep.checks import JOBS_DIR
 from nlpmt.sweep.executor import Executor, job_folder
-from nlpmt.sweep.runs import JOBS_DIR, SweepRun
+from nlpmt.sweep.runs import SweepRun
 from nlpmt.sweep.spec import SweepOptions
 
 CORES_PER_JOB = 4
@@ -72,7 +73,7 @@ class LocalExecutor(Executor):
         executor = submitit.LocalExecutor(job_folder(run))
         executor.update_parameters(timeout_min=_NO_TIME_LIMIT, stderr_to_stdout=True)
         slot = self._idle.pop(0)
-        job = self._submit(run, executor, {"CUDA_VISIBLE_DEVICES": slot}, self._lifeline.lock_file)
+        job = self._submit(run, executor, {"CUDA_VISIBLE_DEVICES": slot}, lifeline=self._lifeline.lock_file)
         self._jobs[run], run.log = (job, slot), job.paths.stdout
         return True
 

@@ -1,6 +1,5 @@
-"""Gives each cell a run folder, checks its data, and tells whether its run is finished."""
+"""Gives each cell a run folder, and tells whether its run is finished."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -11,18 +10,16 @@ from typing import Any
 from filelock import FileLock
 
 from nlpmt import storage
-from nlpmt.config import Config, dump_config
-from nlpmt.console import log
-from nlpmt.errors import ConfigError, UserError
-from nlpmt.process_state import attribute
-from nlpmt.run_files import LOG, PARAMS, RESULTS
+from nlpmt.config import Config
+from nlpmt.errors import UserError
+from nlpmt.run_files import PARAMS, RESULTS
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.reader import RunReader, UnreadableFile
-from nlpmt.runs.run_plan import RunPlan
-from nlpmt.sweep.cells import SEPARATOR, Cell, Cells, errors_name_cell
+from nlpmt.sweep.cells import SEPARATOR, Cell, after_pretraining, with_run_dir
+from nlpmt.sweep.checks import JOBS_DIR, Checks, Expected
+from nlpmt.sweep.twins import Twins
 from nlpmt.training.progress import MainScore
 
-JOBS_DIR = ".sweep"
 _STRICT = b"write_strict_glue_format = 1"  # a line of params.conf
 
 
@@ -32,18 +29,6 @@ class State(StrEnum):
     FINISHED = "finished"
     FAILED = "failed"
     BLOCKED = "blocked"
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What a finished run's results must hold, given its config and the present data."""
-
-    phases: dict[str, str]  # each with its length, in words
-    scored: frozenset[str]
-    files: frozenset[str]
-    data: dict[tuple[str, str], str]
-    code: dict[str, str]
-    commit: str | None
 
 
 @dataclass(eq=False)
@@ -107,52 +92,42 @@ def stored_names(sweep_dir: Path) -> dict[str, str]:
 class Runs:
     """The runs of one sweep, by key, in the order in which they are to start."""
 
-    def __init__(self, cells: Cells, sweep_dir: Path, dry_run: bool) -> None:
+    def __init__(self, checks: Checks, sweep_dir: Path, dry_run: bool) -> None:
         self.by_key: dict[str, SweepRun] = {}
-        self._cells, self._sweep_dir, self._dry_run = cells, sweep_dir, dry_run
-        self._expected: dict[str, Expected] = {}
-        self._logged: set[str] = set()
+        self.twins = Twins(sweep_dir)
+        self._checks, self._sweep_dir, self._dry_run = checks, sweep_dir, dry_run
+        self._run_for: dict[str, str] = {}  # from a cell's key to that of its run, which may be a twin's
 
-    def check(self, cell: Cell) -> Expected:
-        """Read the cell's data as its run will. Seeds share one check."""
-        if cell.sweep_dir != self._sweep_dir:
-            raise ConfigError(f"Cells would lie in both {self._sweep_dir} and {cell.sweep_dir}. Keep exp_name fixed.")
-        config = replace(cell.config, do_pretrain=False) if cell.intermediate else cell.config
-        same = dump_config(_with_run_dir(replace(config, random_seed=0), self._sweep_dir, JOBS_DIR))
-        if same not in self._expected:
-            self._cells.use_plugins(config.plugins)
-            with errors_name_cell(cell.point), attribute(log, "filters", [*log.filters, self._is_new]):
-                plan = RunPlan(_with_run_dir(config, self._sweep_dir, JOBS_DIR))
-                for warning in plan.data_warnings():
-                    log.warning("%s", warning)
-                self._expected[same] = _expect(plan)
-        if cell.intermediate:
-            self.check(cell.intermediate)
-        return self._expected[same]
+    def of(self, cell: Cell) -> SweepRun:
+        return self.by_key[self._run_for[cell.key]]
 
     def add(self, cells: Sequence[Cell]) -> list[SweepRun]:
         """Check and name the cells. Returns the new runs, after the intermediate ones that they still need."""
-        for cell in cells:
-            self.check(cell)
+        self._checks.check(cells)
         before = set(self.by_key)
         with nullcontext() if self._dry_run else self._naming_lock():
             names = stored_names(self._sweep_dir)
-            asked = {cell.key: cell for cell in reversed(cells)}
+            original = self.twins.originals(cells, names)
+            asked = {original[cell].key: original[cell] for cell in reversed(cells)}
             for cell in cells:
-                if cell.key not in self.by_key:
-                    self._add(cell, names, asked)
+                own = original[cell]
+                self._run_for[cell.key] = own.key
+                if own.key not in self.by_key:
+                    first = own.intermediate and original.get(own.intermediate, own.intermediate)
+                    self._add(own, first and asked.get(first.key, first), names)
             added = [run for key, run in self.by_key.items() if key not in before]
             for run in () if self._dry_run else added:
                 run.job_dir.mkdir(exist_ok=True)  # reserves the name, which another sweep might choose differently
         parents = {run.parent for run in added}
         return sorted(added, key=lambda run: run not in parents)
 
-    def _add(self, cell: Cell, names: dict[str, str], asked: dict[str, Cell]) -> None:
+    def _add(self, cell: Cell, first: Cell | None, names: dict[str, str]) -> None:
+        """`first` is the cell of its intermediate run."""
         run = self._open(cell, names)
-        if first := cell.intermediate:
-            parent = self.by_key.get(first.key) or self._open(asked.get(first.key, first), names)
+        if first:
+            parent = self.by_key.get(first.key) or self._open(first, names)
             parent.config = replace(parent.config, delete_checkpoints_when_done=False)
-            run.config = replace(run.config, do_pretrain=False, load_target_train_checkpoint=str(parent.config.run_dir))
+            run.config = replace(after_pretraining(run.config), load_target_train_checkpoint=str(parent.config.run_dir))
             if run.state != State.FINISHED:
                 run.parent = self.by_key[first.key] = parent
                 if parent.state == State.FINISHED and not RunReader(parent.config.run_dir).phases():
@@ -164,7 +139,7 @@ class Runs:
 
     def _open(self, cell: Cell, names: dict[str, str]) -> SweepRun:
         name = names.get(cell.key, f"{cell.label}{SEPARATOR}{cell.key}")
-        run = SweepRun(cell, _with_run_dir(cell.config, self._sweep_dir, name), self.check(cell))
+        run = SweepRun(cell, with_run_dir(cell.config, self._sweep_dir, name), self._checks.expected[cell])
         folder = RunFolder(run.config)
         folder.compare()
         if results := folder.stored_results():
@@ -176,31 +151,6 @@ class Runs:
         with storage.writing_to(self._sweep_dir, "Set another project_dir."):
             (self._sweep_dir / JOBS_DIR).mkdir(parents=True, exist_ok=True)
         return FileLock(self._sweep_dir / JOBS_DIR / "names.lock")
-
-    def _is_new(self, record: logging.LogRecord) -> bool:
-        """A log filter, since the checks of most cells say the same."""
-        new = record.getMessage() not in self._logged
-        self._logged.add(record.getMessage())
-        return new
-
-
-def _with_run_dir(config: Config, sweep_dir: Path, name: str) -> Config:
-    return replace(config, run_name=name, run_dir=sweep_dir / name, local_log_path=sweep_dir / name / LOG)
-
-
-def _expect(plan: RunPlan) -> Expected:
-    return Expected(
-        phases={phase.name: phase.length for phase in plan.phases},
-        scored=frozenset(plan.evaluated),
-        files=frozenset(plan.prediction_files()),
-        data={
-            (task, split): dataset.summary.digest
-            for task, data in plan.data.items()
-            for split, dataset in data.splits.items()
-        },
-        code=plan.code(),
-        commit=plan.backbone.commit,
-    )
 
 
 def _refuse_stale(run: SweepRun, results: dict[str, Any], inputs: dict[str, Any]) -> None:

@@ -34,6 +34,11 @@ class Scheduler:
             finally:
                 for claim in self._active.values():  # the run folders have locks of their own
                     claim.release()
+                if self._active and self._executor.outlives(interrupts.pending()):
+                    log.warning("%d job(s) go on. The same command takes them over.", len(self._active))
+                    for run in self._active:
+                        run.refresh()
+                    self._active.clear()
                 if self._active:
                     self._executor.stop()
                     log.warning(

@@ -5,6 +5,7 @@ The queue is read with squeue: submitit asks sacct, which needs accounting, and 
 
 import os
 import shutil
+import signal
 import subprocess
 import time
 
@@ -14,6 +15,7 @@ from nlpmt.errors import ConfigError, RunError
 from nlpmt.hashing import digest
 from nlpmt.parallel import Machine
 from nlpmt.sweep.executor import Executor, job_folder
+from nlpmt.sweep.job import REQUEUE_SECONDS, SAVE_SECONDS
 from nlpmt.sweep.runs import SweepRun
 from nlpmt.sweep.spec import SlurmOptions, SweepOptions
 
@@ -28,6 +30,7 @@ class SlurmExecutor(Executor):
             raise ConfigError("Slurm chooses the GPUs. Set cuda = auto and sweep.gpus_per_job, or cuda = -1 for none.")
         self.machine = Machine(cluster.cpus, options.gpus_per_job if devices.cuda else 0)
         self._cluster = cluster
+        self._save_seconds = min(SAVE_SECONDS, cluster.minutes * 60 // 3)  # a short job needs its time for training
         self._room = self._most = QUEUED_JOBS if options.jobs == "auto" else options.jobs
         self._jobs: dict[SweepRun, str] = {}
         self._queue: dict[str, tuple[str, str]] = {}  # id -> state and name
@@ -39,6 +42,10 @@ class SlurmExecutor(Executor):
 
     def has_room(self) -> bool:
         return len(self._jobs) < self._room
+
+    def outlives(self, signum: int) -> bool:
+        """SIGHUP and the user signals say that this process must end, and not that its work is unwanted."""
+        return signum not in (0, signal.SIGINT, signal.SIGTERM)
 
     def holds(self, run: SweepRun) -> bool:
         return self._job_of(run) is not None
@@ -53,7 +60,7 @@ class SlurmExecutor(Executor):
             executor = submitit.SlurmExecutor(job_folder(run), max_num_timeout=self._cluster.max_timeouts)
             executor.update_parameters(**self._parameters(run))
             try:
-                job = str(self._submit(run, executor, {}).job_id)
+                job = str(self._submit(run, executor, {}, save_seconds=self._save_seconds).job_id)
             except submitit.core.utils.FailedJobError as error:
                 said = " ".join(str(error).split())
                 if not self._jobs:
@@ -91,6 +98,7 @@ class SlurmExecutor(Executor):
             "qos": cluster.qos,
             "constraint": cluster.constraint,
             "time": cluster.minutes,
+            "signal_delay_s": self._save_seconds + REQUEUE_SECONDS,  # Slurm may warn up to a minute earlier
             "ntasks_per_node": 1,
             "cpus_per_task": cluster.cpus,
             "srun_args": [f"--cpus-per-task={cluster.cpus}"],  # since Slurm 22.05, srun does not inherit it

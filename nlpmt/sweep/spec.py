@@ -3,15 +3,17 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, replace
 from typing import Any, Literal
 
-from nlpmt.config import keys
+from nlpmt.config import Layers, keys
 from nlpmt.config.hocon.nodes import Block, Items, KeyPath, Node, Origin, Text, is_none, is_null, listed, show
+from nlpmt.config.hocon.statements import Statement
 from nlpmt.config.schema import run_key
 from nlpmt.config.values import alternatives, convert
-from nlpmt.errors import ConfigError, suggest
+from nlpmt.errors import ConfigError, UserError, suggest
 
 MAX_CELLS = 10_000
 BLOCKS = ("grid", "search", "slurm")
@@ -80,11 +82,37 @@ class Spec:
     search: SearchOptions
     slurm: SlurmOptions | None  # None runs locally
 
+    @property
+    def libraries(self) -> list[str]:
+        return [*["optuna"] * bool(self.space), "submitit"]
+
 
 def points(axes: Iterable[Axis]) -> list[Point]:
     """Every combination; the last axis varies fastest."""
     choices = [[(axis.path, value) for value in axis.values] for axis in axes]
     return [dict(pairs) for pairs in itertools.product(*choices)]
+
+
+def probes(axes: Sequence[Axis]) -> list[Point]:
+    """Each value of each axis once, with the other axes at their first."""
+    start = {axis.path: axis.values[0] for axis in axes}
+    return [start, *(start | {axis.path: value} for axis in axes for value in axis.values[1:])]
+
+
+def layers_at(layers: Layers, point: Point) -> Layers:
+    """The config of one cell: the point is its last layer, and it has no sweep block."""
+    settings = {**point, ("sweep",): Text("none", False, layers.root.origin)}
+    return layers.followed_by([each for path, node in settings.items() for each in _assignments(path, node)])
+
+
+def _assignments(path: KeyPath, node: Node) -> Iterator[Statement]:
+    for length in range(1, len(path) + isinstance(node, Block)):
+        yield Statement(path[:length], (), node.origin)
+    if isinstance(node, Block):
+        for name, inner in node.entries.items():
+            yield from _assignments((*path, name), inner)
+    else:
+        yield Statement(path, (node,), node.origin)
 
 
 def written(node: Node) -> str:
@@ -98,6 +126,14 @@ def written(node: Node) -> str:
 
 def describe(point: Point) -> str:
     return ", ".join(f"{'.'.join(path)} = {written(value)}" for path, value in point.items())
+
+
+@contextmanager
+def errors_name_cell(point: Point) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(f"{error}\nThe cell is: {describe(point)}.") from None
 
 
 def leaves(block: Block, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Node]]:

@@ -6,6 +6,7 @@ import pytest
 
 from nlpmt import cli
 from nlpmt.runs.entry import load_config
+from nlpmt.runs.run_plan import RunPlan
 from nlpmt.sweep.cells import Cells
 from nlpmt.sweep.driver import Sweep
 from tests.support import ROOT
@@ -151,7 +152,35 @@ with contextlib.suppress(SystemExit):
     main(["sweep", "--help"])
 assert main(["sweep", "-o", "sweep.seed = 1"]) == 2
 import nlpmt.sweep.job
+import pytest
+from nlpmt.config import read_layers
+from nlpmt.errors import ConfigError
+from nlpmt.sweep.early import check_early
+for block, message in (("grid.batchsize = [2]", "Did you mean 'batch_size'"), ("search.lr = [1, x]", "lr = x.")):
+    with pytest.raises(ConfigError, match=message):
+        check_early(read_layers([], ["sweep." + block]))
+check_early(read_layers([], ["lr = ${rate}, rate = x, own.lr = 1, sweep.grid { rate = [1, 2], own.dropout = 0 }"]))
 assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_cells_that_read_the_same_data_read_it_once(sweep, monkeypatch):
+    plans, plan = [], RunPlan.__init__
+    monkeypatch.setattr(RunPlan, "__init__", lambda self, config: plans.append(config) or plan(self, config))
+    grid = "sweep.grid { batch_size = [2, 11], dropout = [0, 0.1], max_epochs = [1, 3], max_length = [8, 9] }"
+    runs = sweep("max_steps = null, warmup_ratio = 0", grid, dry_run=True)
+    assert [config.task_options["mood"].inputs.max_length for config in plans] == [8, 9]
+    steps = [22 // size * epochs for size in (2, 11) for _ in range(2) for epochs in (1, 3) for _ in range(2)]
+    assert [run.expected.phases["target-mood"] for run in runs] == [f"{n} steps, 0 of warm-up" for n in steps]
+
+
+def test_where_a_run_starts_and_whether_it_trains_tell_cells_apart(sweep, lab):
+    def cell(overrides):
+        return Cells([lab.config], [overrides]).at({})
+
+    assert cell("keep_heads = 1").key != cell("keep_heads = 1, do_target_task_training = 0").key
+    first, second = (cell(f"pretrain_tasks = echo, load_pretrain_checkpoint = {name}") for name in "ab")
+    assert first.key != second.key and first.intermediate.key != second.intermediate.key
+    assert cell("pretrain_tasks = echo, mood.keep_heads = 1").intermediate is None

@@ -18,7 +18,7 @@ from nlpmt.errors import UserError
 from nlpmt.parallel import Machine
 from nlpmt.sweep import local, scheduler, slurm
 from nlpmt.sweep.job import Job
-from nlpmt.sweep.spec import SweepOptions
+from nlpmt.sweep.spec import SlurmOptions, SweepOptions
 from tests.support import ROOT
 
 SAVER = """
@@ -75,6 +75,12 @@ def test_a_pre_empted_job_saves_before_it_is_requeued(saver):
     os.kill(saver.watcher, signal.SIGUSR2)
     until(saver.job.done)
     assert saver.notes() == ["saved", "resumed"]
+
+
+def test_another_signal_of_the_scheduler_saves_without_requeueing(saver):
+    os.kill(saver.watcher, signal.SIGUSR1)
+    until(saver.job.done)
+    assert saver.notes() == ["saved"]
 
 
 def test_a_job_saves_and_ends_once_its_sweep_is_gone(saver):
@@ -178,8 +184,26 @@ print("Submitted batch job 7")
     assert "Slurm ended job 7: OUT_OF_MEMORY" in capsys.readouterr().out
     (script,) = map(json.loads, scripts.read_text().splitlines())
     flags = {line.removeprefix("#SBATCH --") for line in script.splitlines()}
-    assert {"requeue", "time=30", "gpus-per-node=2", "signal=USR2@90", "comment='a $(b)'"} <= flags
+    assert {"requeue", "time=30", "gpus-per-node=2", "signal=USR2@330", "comment='a $(b)'"} <= flags
 
     queue.write_text("")
     monkeypatch.setattr(scheduler, "sleep", lambda _: signal.raise_signal(signal.SIGTERM))
     assert cli.main(arguments) == 143 and queue.read_text() == "7 CANCELLED x"
+
+
+@pytest.mark.parametrize(("minutes", "save", "warning"), [(3, 60, 90), (10, 200, 230), (240, 300, 330)])
+def test_slurm_warns_a_job_in_time_to_save(minutes, save, warning, sweep, monkeypatch):
+    (run,) = sweep("sweep.seeds = 1", dry_run=True)
+    run.job_dir.mkdir(parents=True)
+    submitted = []
+
+    def submit(executor, job):
+        submitted.append((executor._make_submission_file_text("command", "uid"), job))
+        return SimpleNamespace(job_id=7)
+
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda _: 2))
+    monkeypatch.setattr(submitit.SlurmExecutor, "submit", submit)
+    monkeypatch.setattr(slurm.SlurmExecutor, "_read_queue", lambda *_, **__: None)
+    slurm.SlurmExecutor(SweepOptions(), SlurmOptions(minutes=minutes), DeviceOptions()).start(run)
+    ((script, job),) = submitted
+    assert f"--signal=USR2@{warning}\n" in script and job.save_seconds == save
