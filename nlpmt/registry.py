@@ -35,7 +35,9 @@ class Registry(dict[str, type[T]], Generic[T]):
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
             raise ConfigError(f"{name!r} cannot name a {self.noun}: use letters, digits, '-' and '_'.")
         # A file may be both imported and named in `plugins`, and then runs twice, as two modules.
-        if name in self and (self[name].__module__ == cls.__module__ or _home(self[name]) != _home(cls)):
+        # A notebook's cell, which has no file, may be run again.
+        in_one_file = name in self and self[name].__module__ == cls.__module__ and _home(cls) != "__main__"
+        if in_one_file or (name in self and _home(self[name]) != _home(cls)):
             raise ConfigError(
                 f"The {self.noun} name {name!r} is registered twice, in {_home(self[name])} and in {_home(cls)}. "
                 "Rename one of them."

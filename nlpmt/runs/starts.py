@@ -52,9 +52,8 @@ class Starts:
         if self.parent:
             return self.parent.checkpoint(head if head and self.tasks[head].options.keep_heads else None)
         only, *others = self.config.pretrain_tasks or self.config.target_tasks
-        return self.first and self.first.checkpoint(
-            only if self.tasks[only].options.keep_heads and not others else None
-        )
+        own = only if self.tasks[only].options.keep_heads and not others else None
+        return self.first.checkpoint(own) if self.first else None
 
     def find_heads(self, backbone: Backbone) -> None:
         for head in self.heads:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ from nlpmt.config import DeclarationKeys
 from nlpmt.config.keys import own_keys, shared_value
 from nlpmt.data import Column, Dialect, Example, Record, read_records
 from nlpmt.data.readers import literals
+from nlpmt.data.readers.record import ABSENT
 from nlpmt.data.readers.views import Nulled
 from nlpmt.errors import BadRow, ConfigError, DataError
 from nlpmt.tasks.files import Reader, gold, identifier
@@ -49,7 +51,10 @@ class Declaration(DeclarationKeys):
         """The column that the key names, or else the first of its `usual_columns` that the record has."""
         if not (options := _candidates(self, key)):
             raise DataError(f"{record.where}: no column gives {key}. Name one with that key of the declaration.")
-        return options[0] if len(options) == 1 else next(filter(record.has, options), options[0])
+        if len(options) == 1:
+            return options[0]
+        null = (column for column in options if record._get(column) is not ABSENT)
+        return next(chain(filter(record.has, options), null), options[0])
 
     def read_text(self, record: Record) -> Any:
         """The example's `text`."""

@@ -10,6 +10,7 @@ import pytest
 import nlpmt
 from nlpmt.runs import worker
 from nlpmt.runs.entry import load_config
+from nlpmt.tasks import TASKS
 from tests import support
 
 
@@ -135,3 +136,17 @@ def test_a_run_leaves_the_standard_streams_as_they_were(lab):
     with pytest.raises(nlpmt.UserError, match="Set another local_log_path"):
         lab.run(f'target_tasks = mood, local_log_path = "{lab.config}/log"')
     assert (sys.stdout, sys.stderr) == before
+
+
+def test_a_null_in_one_of_the_usual_columns_is_a_bad_row_and_no_missing_column(lab, frames):
+    frame = frames["train"].rename(columns={"text": "sentence"})
+    frame.iloc[3, frame.columns.get_loc("sentence")] = None
+    with pytest.raises(nlpmt.UserError, match=r"iloc\[3\]: column 'sentence' is null"):
+        run(lab, {"train": frame, "val": 0.2, "text": None})
+
+
+def test_a_cell_that_registers_a_task_may_be_run_again(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
+    monkeypatch.setitem(TASKS, "from_a_cell", type("Old", (nlpmt.Task,), {"__module__": "__main__"}))
+    new = nlpmt.register_task("from_a_cell")(type("New", (nlpmt.Task,), {"__module__": "__main__"}))
+    assert TASKS["from_a_cell"] is new
