@@ -19,6 +19,7 @@ from nlpmt.parallel import DataParallelStrategy, DistributedStrategy, Strategy, 
 from nlpmt.runs.entry import run
 from nlpmt.tasks import Columns, DataFile, Declaration, Task, register_kind, register_task
 from nlpmt.tasks.hf_export import ExportForm
+from nlpmt.training.loggers import Logger, register_logger
 
 __all__ = [
     "Backbone",
@@ -39,6 +40,7 @@ __all__ = [
     "Head",
     "HeadOutput",
     "Interrupted",
+    "Logger",
     "MaskedLMTask",
     "Metric",
     "MultilabelTask",
@@ -59,6 +61,7 @@ __all__ = [
     "load",
     "read_records",
     "register_kind",
+    "register_logger",
     "register_strategy",
     "register_task",
     "run",

@@ -34,7 +34,7 @@ class RunError(Exception):
 
 
 class Interrupted(BaseException):
-    """Ctrl-C or SIGTERM stopped the run. `in_order` is true if it stopped cleanly, between two steps."""
+    """Ctrl-C or another signal stopped the run. `in_order` is true if it stopped cleanly, between two steps."""
 
     def __init__(self, signum: int, in_order: bool = False) -> None:
         super().__init__(signum)

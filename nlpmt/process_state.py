@@ -60,12 +60,21 @@ def deterministic_algorithms(*value: tuple[bool, bool]) -> Scoped:
 @contextmanager
 def preserved(with_environment: bool = True) -> Iterator[None]:
     """Undo whatever a block does to the settings below. A library that it is first to import keeps its loggers."""
-    import numpy as np
-
     with ExitStack() as stack:
-        stack.callback(np.random.set_state, np.random.get_state(legacy=False))  # arrays, which `!=` cannot compare
         for setting in (*_computing(), *_reporting(), *[environment()] * with_environment):
             stack.enter_context(setting)
+        yield
+
+
+@contextmanager
+def random_generators() -> Iterator[None]:
+    """Undo what a block draws from the global generators of Python, NumPy and torch."""
+    import numpy as np
+    import torch
+
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus), restored(random.getstate, random.setstate), ExitStack() as stack:
+        stack.callback(np.random.set_state, np.random.get_state(legacy=False))  # arrays, which `!=` cannot compare
         yield
 
 
@@ -73,11 +82,9 @@ def _computing() -> Iterator[AbstractContextManager[Any]]:
     import torch
     from threadpoolctl import threadpool_limits
 
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    if gpus:
+    if torch.cuda.is_initialized():
         yield torch.cuda.device(torch.cuda.current_device())
-    yield torch.random.fork_rng(gpus)
-    yield restored(random.getstate, random.setstate)
+    yield random_generators()
     yield threadpool_limits()
     yield restored(torch.get_num_threads, torch.set_num_threads)
     yield restored(torch.get_default_dtype, torch.set_default_dtype)

@@ -7,6 +7,7 @@ FORMAT = 1
 
 RECORD, RESULTS, PARAMS = "run.json", "results.json", "params.conf"
 METRICS, LOG, LOCK = "metrics.jsonl", "log.log", ".lock"
+CURVES, RUN_ID = "curves.jsonl", "run_id.txt"
 CHECKPOINTS, ENCODER, PREDICTIONS, TENSORBOARD = "checkpoints", "encoder", "predictions", "tensorboard"
 MANIFEST, STATE, MODEL, OPTIMIZER = "manifest.json", "state.json", "model.safetensors", "optimizer.safetensors"
 PRETRAIN, TARGET_PREFIX = "pretrain", "target-"

@@ -3,12 +3,12 @@
 Commands import what they need when they run, so that `--help` and a config's syntax errors wait for nothing.
 """
 
-import errno
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from nlpmt import interrupts
+from nlpmt import interrupts, storage
 from nlpmt.cli import benchmarks, experiment, report, trained
 from nlpmt.errors import Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message, printable, suggest
 
@@ -48,12 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if is_out_of_memory(error):
             return _failed(f"Error: {out_of_memory_message(error)}", 1)
-        if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        return _failed(f"Error: {error}. What was saved is intact: make room, and repeat the command to resume.", 1)
+        if message := storage.full_disk_message(error):
+            return _failed(f"Error: {message}", 1)
+        raise
     return 0
 
 
 def _failed(message: str, status: int) -> int:
-    print(printable(message, keep="\n\t"), file=sys.stderr)
+    with suppress(OSError):  # the terminal may have closed
+        print(printable(message, keep="\n\t"), file=sys.stderr)
     return status

@@ -41,8 +41,11 @@ def launch(setup: Setup, module: str, arguments: Sequence[Any]) -> Any:
     quiet = process_state.log_level(logging.getLogger("torch.distributed.elastic"), logging.ERROR)
     with quiet, tempfile.TemporaryDirectory(prefix="nlpmt-") as scratch:
         folder = Path(scratch)
-        storage.write_json(folder / "request.json", {"arguments": arguments, "parent": os.getpid()})
+        request = {"arguments": arguments, "parent": os.getpid(), "ignored": interrupts.ignored()}
+        storage.write_json(folder / "request.json", request)
         ranks = range(setup.replicas)
+        for rank in ranks:  # room in which to report that the disk is full
+            storage.write_text(folder / f"report-{rank}.json", " " * 4096)
         # torch's launcher installs signal handlers of its own, even for one that `nohup` has set to be ignored.
         with process_state.preserved():
             workers: Any = start_processes(
@@ -100,7 +103,7 @@ def _watch(processes: Sequence[Any], folder: Path, timeout: float) -> dict[int, 
 
 
 def _report(folder: Path, rank: int, status: int) -> dict[str, Any]:
-    with suppress(FileNotFoundError):
+    with suppress(ValueError):  # it is still blank, or was cut short
         return json.loads((folder / f"report-{rank}.json").read_text(encoding="utf-8"))
     if -status in interrupts.SIGNALS:  # before it could set its handlers, so with nothing to save
         return {"outcome": "interrupted", "signal": -status}
@@ -129,6 +132,8 @@ def serve(function: Callable[..., Any]) -> NoReturn:
     """A worker's main: call the function, write the report, and exit without waiting for other threads or workers."""
     folder, rank = Path(sys.argv[1]), os.environ["RANK"]
     request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
+    for number in request["ignored"]:
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=(request["parent"],), daemon=True).start()
     try:
         with interrupts.handled_by(interrupts.stop_at_once):
@@ -144,11 +149,15 @@ def serve(function: Callable[..., Any]) -> NoReturn:
     except BaseException as error:
         if is_out_of_memory(error):
             report = {"outcome": "fault", "message": f"Worker {rank}: {out_of_memory_message(error)}"}
+        elif message := storage.full_disk_message(error):
+            report = {"outcome": "fault", "message": f"Worker {rank}: {message}"}
         else:
             report = {"outcome": "fault", "message": f"Worker {rank} failed:\n{traceback.format_exc().rstrip()}"}
-    storage.write_json(folder / f"report-{rank}.json", report)
-    sys.stdout.flush()
-    sys.stderr.flush()
+    with (folder / f"report-{rank}.json").open("r+", encoding="utf-8") as stream:
+        json.dump(report, stream)
+    for standard in (sys.stdout, sys.stderr):
+        with suppress(OSError):  # a closed pipe or terminal
+            standard.flush()
     os._exit(report["outcome"] != "done")
 
 

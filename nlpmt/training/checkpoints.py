@@ -32,7 +32,7 @@ class Checkpoint:
 
     @cached_property
     def state(self) -> dict[str, Any]:
-        """`progress`, `heads`, `encoder`, `origin`, `scaler`, `tallies` and `keep`."""
+        """`progress`, `heads`, `encoder`, `origin`, `scaler`, `tallies`, `curves` and `keep`."""
         return json.loads(self.verified(STATE).read_text(encoding="utf-8"))
 
     @property
@@ -126,11 +126,11 @@ class CheckpointStore:
                 (scratch / STATE).write_text(json.dumps({**state, "tensors": list(weights)}), encoding="utf-8")
                 files = {file: file_checksum(scratch / file) for file in (STATE, MODEL, OPTIMIZER)}
                 (scratch / MANIFEST).write_text(json.dumps({"format": FORMAT, "files": files}), encoding="utf-8")
-                if folder.exists():  # saved on a signal, before this step's validation
+                if folder.exists():  # saved before this step's validation
                     self._discard(folder)
         except (OSError, SafetensorError) as error:
             raise RunError(
-                f"Cannot write the checkpoint {folder}: {error}. Earlier checkpoints are intact: make room, and "
+                f"Cannot write the checkpoint {folder}: {error}. Earlier checkpoints are intact: mend that, and "
                 "repeat the command to resume."
             ) from error
 

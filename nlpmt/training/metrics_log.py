@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +21,12 @@ class MetricsLog:
 
     def rewind(self, progress: Progress) -> None:
         """Drop the lines that came after the checkpoint, since those validations will run again."""
-        if not self.path.exists():
-            return
-        done, kept = {entry.step for entry in progress.validations}, []
-        for line in self.path.read_text(encoding="utf-8", errors="replace").splitlines():
-            with suppress(ValueError):  # a line that a crash cut short
-                entry = json.loads(line)
-                if entry["phase"] != self.phase.name or entry["step"] in done:
-                    kept.append(line + "\n")
-        storage.write_text(self.path, "".join(kept))
+        done = {entry.step for entry in progress.validations}
+        storage.mend_json_lines(self.path, lambda line: line["phase"] != self.phase.name or line["step"] in done)
 
     def validation(self, progress: Progress, lr: float, train: Mapping[str, Score], val: Mapping[str, Score]) -> None:
         splits = {"train": train, "val": val}
-        line = {
+        line: dict[str, Any] = {
             "phase": self.phase.name,
             "step": progress.step,
             "validation": progress.validation_count,
@@ -47,8 +39,7 @@ class MetricsLog:
                 for name in val
             },
         }
-        with self.path.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(line) + "\n")
+        storage.append_line(self.path, json.dumps(line))
         self._log(line, train, val)
         values = {
             f"{split}/{name}/{metric}": value
@@ -56,7 +47,7 @@ class MetricsLog:
             for name, score in scores.items()
             for metric, value in score.metrics.items()
         }
-        self.loggers.log(self.phase.name, progress.step, values)
+        self.loggers.log(self.phase.name, progress.step, values | {"val/macro_avg": line["macro_avg"]})
 
     def _log(self, line: Mapping[str, Any], train: Mapping[str, Score], val: Mapping[str, Score]) -> None:
         log.info("***** Step %d / Validation %d *****", line["step"], line["validation"])

@@ -17,6 +17,7 @@ from nlpmt.model import ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import rng_state, seed_generators
 from nlpmt.parallel import Strategy
 from nlpmt.training.checkpoints import OPTIMIZER, Checkpoint, CheckpointStore
+from nlpmt.training.curves import Curves
 from nlpmt.training.evaluation import evaluate, in_batches, stop_if_asked
 from nlpmt.training.memory import for_evaluation, for_training, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
@@ -54,8 +55,9 @@ class Trainer:
         self.updater = Updater(model, strategy, phase.options)
         self.progress = Progress()
         self.tallies = Tallies({name: data.task for name, data in phase.tasks.items()}, scores=strategy.is_main)
-        scaler = self.updater.scaler
-        self._stateful: dict[str, Stateful] = {"progress": self.progress, "scaler": scaler, "tallies": self.tallies}
+        self.curves = Curves(phase.name, metrics_log.loggers)
+        self._stateful: dict[str, Stateful] = {"progress": self.progress, "scaler": self.updater.scaler}
+        self._stateful |= {"tallies": self.tallies, "curves": self.curves}
         self._saved_step, self._saved_at = 0, time.monotonic()
         self._save_every = 60 * (checkpoint_minutes or math.inf)
         self._memory_advice = {
@@ -89,8 +91,11 @@ class Trainer:
                     else:
                         started, update = time.perf_counter(), next(updates)
                         loss = self._step(update)
-                        progress.train_seconds += time.perf_counter() - started
-                        advance(1, sum(len(part.positions) for part in update), f"{update[0].task} loss {loss:.3f}")
+                        examples, seconds = sum(len(part.positions) for part in update), time.perf_counter() - started
+                        progress.train_seconds += seconds
+                        self.curves.send(self.updater.take_norm())
+                        self.curves.end_step(progress.step, self._last_lr(), examples, seconds)
+                        advance(1, examples, f"{update[0].task} loss {loss:.3f}")
             except Interrupted as stop:
                 if stop.in_order and progress.step > self._saved_step:
                     self._save()
@@ -135,6 +140,7 @@ class Trainer:
 
         for part, inputs, own in zip(update, parts, results, strict=True):
             self.tallies.add(part.task, inputs.batches, own)
+            self.curves.add_loss(part.task, own)
             progress.examples += len(part.positions)
             progress.task_steps[part.task] = progress.task_steps.get(part.task, 0) + 1
         progress.step += 1
@@ -153,6 +159,13 @@ class Trainer:
     def _lr_factor(self, updates_made: int) -> float:
         return self.phase.schedule(updates_made) * self.progress.rate_factor
 
+    def _last_lr(self) -> float:
+        return self.phase.options.lr * self._lr_factor(max(0, self.progress.step - 1))
+
+    def _check_last_step(self) -> None:
+        self.updater.check()
+        self.curves.send(self.updater.take_norm())
+
     def _check_global_rng(self, task: str, unkeyed: bool) -> None:
         problem = f"The head of {task} draws from torch's own random generator"
         advice = "Use nn.Dropout modules, which are keyed by example"
@@ -164,7 +177,7 @@ class Trainer:
             self._warned_of.add(task)
 
     def _validate(self) -> None:
-        self.updater.check()
+        self._check_last_step()
         tasks, limit, setup = self.phase.tasks, self.phase.options.val_data_limit, self.strategy.setup
         train = self.strategy.on_main(self.tallies.close)
         val = {}
@@ -174,7 +187,7 @@ class Trainer:
                 val[name] = evaluate(
                     self.model, self.strategy, data.task, data["val"], positions, before_pass=self._stop_or_save
                 )
-        lr = self.phase.options.lr * self._lr_factor(max(0, self.progress.step - 1))
+        lr = self._last_lr()
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
         self.strategy.on_main(lambda: self.metrics_log.validation(self.progress, lr, train, val))
         self.tallies.clear()
@@ -184,7 +197,7 @@ class Trainer:
                 self._out_of_scale.add(name)
 
     def _save(self) -> None:
-        self.updater.check()
+        self._check_last_step()
         self.strategy.on_main(self._write_checkpoint)
         self._saved_step, self._saved_at = self.progress.step, time.monotonic()
 

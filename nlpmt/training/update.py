@@ -63,6 +63,7 @@ class Updater:
         # With shards, torch's intra-op threads are off, so whole tensors are divided among our own threads.
         self._threads = strategy.setup.shards_at_once if on_cpu and sharded else None
         self._unchecked_norm: tuple[str, Tensor] | None = None
+        self._checked_norm: float | None = None
 
     def __call__(self, parts: Sequence[PartInputs], rate: float, name: str = "an update") -> list[list[HeadOutput]]:
         """Make the update at `rate` times the peak learning rates, and return the results of each part's batches."""
@@ -87,10 +88,16 @@ class Updater:
     def check(self) -> None:
         """Raise if the last gradient was not finite. This syncs with the GPU, so it is put off until the next sync."""
         last, self._unchecked_norm = self._unchecked_norm, None
-        if last is None or math.isfinite(norm := float(last[1])):
+        if last is None:
             return
-        if not self.scaler.is_enabled() or self.scaler.get_scale() < 1e-6:
+        norm = self._checked_norm = float(last[1])
+        if not math.isfinite(norm) and (not self.scaler.is_enabled() or self.scaler.get_scale() < 1e-6):
             raise RunError(f"{last[0]}: the gradient's norm is {norm}. {_ADVICE}")
+
+    def take_norm(self) -> float | None:
+        """The norm, before clipping, that `check` has read since the last call. An update reads the one before it."""
+        norm, self._checked_norm = self._checked_norm, None
+        return norm
 
     def accumulate(self, batches: Sequence[Batch], spec: ForwardSpec, loss_scale: float = 1.0) -> list[HeadOutput]:
         """Set `.grad` to the gradient of `loss_scale` times the mean loss over the batches, for what `spec` trains."""

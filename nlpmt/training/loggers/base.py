@@ -17,7 +17,7 @@ LOGGERS: "Registry[Logger]" = Registry("logger")
 class Logger:
     """Gets a run's curves and scores, in the main process. Each command that works on the run makes a new one.
 
-    `run_id` stays the same when the run resumes. `settings` are those that define the run, as JSON values.
+    `run_id` stays the same when the run resumes. `settings` are its names and the keys that define it, as JSON values.
     """
 
     def __init__(self, run_dir: Path, run_id: str, settings: Mapping[str, Any]) -> None:
@@ -47,5 +47,14 @@ def check_loggers(config: Config) -> None:
     for name in config.loggers:
         if name not in LOGGERS:
             raise ConfigError(f"loggers: there is no logger {name!r}. {suggest(name, LOGGERS)}")
-        if name in extras.EXTRA_OF:
-            extras.require(f"loggers = {name}", name)
+        if name in ("wandb", "mlflow"):
+            extras.require(f"The logger {name}", name)
+
+
+def final_scores(results: Mapping[str, Any]) -> dict[str, float]:
+    return {
+        f"final/{split}/{task}/{metric}": value
+        for task, splits in results["tasks"].items()
+        for split, score in splits.items()
+        for metric, value in score["metrics"].items()
+    }
