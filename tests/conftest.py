@@ -1,4 +1,5 @@
 import os
+import signal
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from tests import support
 # Inherited by the processes that tests start. Tiny models gain nothing from threads.
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 torch.set_num_threads(1)
+# nlpmt leaves an ignored signal ignored, and these two are if the tests run in the background, or under nohup.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_make_parametrize_id(val, argname):

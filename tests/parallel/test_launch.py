@@ -21,6 +21,7 @@ RUN = f"""{PLUGINS}
     max_epochs = 3, max_steps = 12, val_interval = 4, lr = 3e-4
 """
 DDP = "strategy = ddp, replicas = 2"
+BY_THE_CLOCK = "val_interval = 100, checkpoint_minutes = 1e-12"  # after every step, and before any validation
 
 
 @pytest.fixture
@@ -114,20 +115,23 @@ def test_two_torchrun_nodes(lab):
     assert assert_equals_one_device(lab)["setup"]["strategy"] == "ddp"
 
 
-@pytest.mark.parametrize("then", ["strategy = ddp, replicas = 3", "strategy = single"])
-def test_begun_on_two_workers_killed_and_resumed_on_others(then, lab):
-    assert finish(lab, start(lab, DDP, fault="parent-SIGKILL:3:0"))[0] == -9
+@pytest.mark.parametrize(
+    ("saving", "then"), [("", "strategy = ddp, replicas = 3"), (BY_THE_CLOCK, "strategy = single")]
+)
+def test_begun_on_two_workers_killed_and_resumed_on_others(saving, then, lab):
+    assert finish(lab, start(lab, DDP, saving, fault="parent-SIGKILL:3:0"))[0] == -9
     assert lab.store().steps() and not (lab.run_dir() / "results.json").exists()
-    lab.run(RUN, then)
+    lab.run(RUN, saving, then)
     assert "Resuming " in lab.log()
-    assert_equals_one_device(lab)
+    assert_equals_one_device(lab, saving)
 
 
 def test_kill_9_on_one_device_resumes_bit_for_bit(lab):
-    assert finish(lab, start(lab, fault="self-SIGKILL:3:0"))[0] == -9
-    lab.run(RUN)
+    assert finish(lab, start(lab, BY_THE_CLOCK, fault="self-SIGKILL:3:0"))[0] == -9
+    assert not (lab.run_dir() / "metrics.jsonl").exists()
+    lab.run(RUN, BY_THE_CLOCK)
     assert "Resuming pretrain" in lab.log()
-    assert_equals_one_device(lab, tolerance=0)
+    assert_equals_one_device(lab, BY_THE_CLOCK, "checkpoint_minutes = none", tolerance=0)
     support.assert_same_tensors(lab.tensors(phase="target-mood"), lab.tensors("single", "target-mood"))
 
 
@@ -138,6 +142,7 @@ def test_kill_9_on_one_device_resumes_bit_for_bit(lab):
         ("strategy = dp, replicas = 2", "self-SIGTERM:1:0", 143),
         (DDP, "parent-SIGINT:1:0", 130),
         (DDP, "self-SIGTERM:1:1", 143),
+        (DDP, "parent-SIGUSR1:1:0", 128 + signal.SIGUSR1),
     ],
 )
 def test_a_signal_writes_a_checkpoint_from_which_the_run_resumes(devices, fault, expected, lab):

@@ -24,7 +24,8 @@ class WandbLogger(Logger):
             dir=os.environ.get("WANDB_DIR") or run_dir,
             config=dict(settings),
             reinit="create_new",  # leaves alone a run that the calling program has open
-            settings=wandb.Settings(console="off"),
+            # By default it would wait for ever at the end, if the network is gone.
+            settings=wandb.Settings(console="off", quiet=True, finish_timeout=300, finish_timeout_raises=True),
         )
 
     def log(self, phase: str, step: int, values: Mapping[str, float]) -> None:
