@@ -23,8 +23,8 @@ def files_of_at_most(size):
 def the_one_message(capsys):
     """The file that it names."""
     out, errors = capsys.readouterr()
-    assert "Traceback" not in out
-    return re.fullmatch(r"Error: Cannot write (\S+): File too large\. [^\n]*make room[^\n]*\n", errors)[1]
+    assert "Traceback" not in out + errors and errors.count("Error") == 1
+    return re.fullmatch(r"Error: Cannot write (\S+): File too large\. .*make room.*", errors.splitlines()[-1])[1]
 
 
 def test_at_each_stage_of_a_run_and_in_export_and_predict(lab, capsys, monkeypatch):
