@@ -4,7 +4,6 @@ import codecs
 import csv
 import gzip
 import io
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, groupby, islice
@@ -142,14 +141,17 @@ class _StoredRows:
         self._batch, self._first = next(self._batches), 0
 
     def take(self, rows: Sequence[int]) -> pa.Table:
-        """Rows count from 0, and never go back."""
-        parts, done = [], 0
-        while True:
-            end = bisect_left(rows, self._first + len(self._batch))
-            parts.append(self._batch.take(pa.array([row - self._first for row in rows[done:end]], pa.int64())))
-            if (done := end) == len(rows):
-                return pa.Table.from_batches(parts)
-            self._batch, self._first = next(self._batches), self._first + len(self._batch)
+        """Rows count from 0, and never go back. They are sliced, since Arrow's `take` lacks some types."""
+        parts = []
+        for _, run in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]):
+            neighbours = [row for _, row in run]
+            start, end = neighbours[0], neighbours[-1] + 1
+            while start < end:
+                while start >= self._first + len(self._batch):
+                    self._batch, self._first = next(self._batches), self._first + len(self._batch)
+                parts.append(self._batch.slice(start - self._first, end - start))
+                start += len(parts[-1])
+        return pa.Table.from_batches(parts)
 
     @staticmethod
     def _read(path: Path) -> Iterator[pa.RecordBatch]:

@@ -145,7 +145,7 @@ def test_parquet_keeps_its_types_and_metadata(written, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "ROWS_AT_ONCE", 2)
     features = {"label": {"_type": "ClassLabel", "names": ["neg", "pos"]}}
     columns = {
-        "body": pa.array(["good", "bad", "fine"], pa.large_string()),
+        "body": pa.array(["good", "bad", "fine"], pa.string_view()),
         "label": pa.array([1, 0, -1], pa.int8()),
         "at": pa.array([1, None, 3], pa.timestamp("ns", "UTC")),
         "day": [datetime.date(2024, 1, 2)] * 3,
@@ -208,6 +208,14 @@ def test_each_question_about_a_passage_gets_a_row(run, written, predict, tmp_pat
             line["prediction"],
         )
         assert float(row["confidence"]) == line["confidence"]
+
+
+def test_parquet_rows_are_repeated_and_skipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "ROWS_AT_ONCE", 3)
+    pq.write_table(pa.table({"n": range(20)}), tmp_path / "rows.parquet")
+    stored = table._StoredRows(tmp_path / "rows.parquet")
+    for rows in ([1, 1, 2, 3, 4], [4, 13, 14, 15, 19]):
+        assert stored.take(rows)["n"].to_pylist() == rows
 
 
 def test_a_late_mistake_leaves_the_old_file(run, command, tmp_path, monkeypatch):
