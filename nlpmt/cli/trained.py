@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import IO
 
-from nlpmt import console
+from nlpmt import console, storage
 from nlpmt.cli.options import OneValue, add_overrides, command_parser
 
 _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "conll", "conllu", "txt", "xlsx")
@@ -43,9 +43,9 @@ def results_only() -> Iterator[IO[bytes]]:
     """Yield standard output. The log, and whatever a plugin prints, goes to standard error meanwhile."""
     sys.stdout.flush()
     results = sys.stdout.buffer
-    with redirect_stdout(sys.stderr), console.log_to_console():
+    with storage.naming("standard output"), redirect_stdout(sys.stderr), console.log_to_console():
         yield results
-    results.flush()
+        results.flush()
 
 
 def predict_command(arguments: Sequence[str]) -> None:

@@ -29,7 +29,7 @@ class Output(NamedTuple):
 @contextmanager
 def output_file(path: Path, inputs: Sequence[str]) -> Iterator[Output]:
     """It appears when the block has ended well, and whole. A pipe or a device is written to as it is."""
-    with ExitStack() as stack:
+    with storage.naming(path), ExitStack() as stack:
         try:
             if path.is_dir():
                 raise UserError(f"--output {path} is a folder. Name a file.")

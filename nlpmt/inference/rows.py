@@ -9,6 +9,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nlpmt import storage
 from nlpmt.console import log
 from nlpmt.data import Example, Record, extension
 from nlpmt.data.example import to_builtin
@@ -71,7 +72,7 @@ class TaskRows:
 
     def store(self, predicted: Iterable[tuple[Example, Mapping[str, Any]]]) -> None:
         before = None
-        with self._spool.open("w") as file:
+        with storage.naming(self._spool), self._spool.open("w") as file:
             for example, line in predicted:
                 own = _Predicted(example.where, _fields(example), prediction_cells(line))
                 file.write(json.dumps(own, default=to_builtin) + "\n")

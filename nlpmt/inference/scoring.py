@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from nlpmt import storage
 from nlpmt.batch import Batch, Outputs
 from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset
@@ -35,7 +36,8 @@ def predict(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn)
         path = Path(scratch, "inputs.arrow")
         stretch = evaluation.stretch_size(strategy, task)  # so that it rounds as in the run
         while some := list(islice(examples, stretch)):
-            summary = tokenise(task, tokenizer, iter(some), path, "inputs", with_gold=all(map(task.has_gold, some)))
+            with storage.naming(path):
+                summary = tokenise(task, tokenizer, iter(some), path, "inputs", with_gold=all(map(task.has_gold, some)))
             model = run.model(task)
             if not done:
                 strategy.prepare(model)
@@ -58,7 +60,9 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
     tokenizer = run.tokenizer(task)
     with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, task) as strategy:
         path = Path(scratch, "inputs.arrow")
-        if not (summary := tokenise(task, tokenizer, labelled, path, "inputs")).examples:
+        with storage.naming(path):
+            summary = tokenise(task, tokenizer, labelled, path, "inputs")
+        if not summary.examples:
             raise DataError(
                 f"{first.where}: there is no label, so nothing can be scored. Give the labels in the column "
                 f"{Fields(task).choice_of('label')}, or use predict."

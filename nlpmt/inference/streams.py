@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
+from nlpmt import storage
 from nlpmt.data import Example
 from nlpmt.errors import DataError
 from nlpmt.inference.arguments import STANDARD, check_inputs
@@ -69,7 +70,7 @@ def _on_disk(given: str | Path, copy: Path) -> InputFile:
     path, name = Path(given), "standard input" if given == STANDARD else str(given)
     if given != STANDARD and (path.is_file() or path.is_dir()):
         return InputFile(path.absolute(), name)
-    with ExitStack() as stack, copy.open("wb") as sink:
+    with storage.naming(copy), ExitStack() as stack, copy.open("wb") as sink:
         shutil.copyfileobj(sys.stdin.buffer if given == STANDARD else stack.enter_context(path.open("rb")), sink)
     if not copy.stat().st_size:
         raise DataError(f"{name} is empty. Give it some examples.")

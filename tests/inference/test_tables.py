@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import nlpmt
+from nlpmt import cli
 from nlpmt.catalogue import task_classes
 from nlpmt.inference import table
 from nlpmt.inference.rows import TaskRows
@@ -226,6 +227,16 @@ def test_a_late_mistake_leaves_the_old_file(run, command, tmp_path, monkeypatch)
         "predict", run.folder, "--task", "moods", "--input", file, "--output", out, fails=True
     )
     assert out.read_text() == "old" and sorted(os.listdir(tmp_path)) == ["new.csv", "out.csv"]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.jsonl.gz"])
+def test_a_full_disk_gives_one_message_with_the_file(run, tmp_path, capsys, name):
+    (out := tmp_path / name).symlink_to("/dev/full")
+    assert (
+        cli.main(["predict", str(run.folder), "--task", "moods", "--input", str(run.file()), "--output", str(out)]) == 1
+    )
+    said = capsys.readouterr().err
+    assert said.count("Error") == 1 and f"Cannot write {out}: No space left" in said
 
 
 def test_an_input_that_is_edited_meanwhile_is_not_joined(run, command, tmp_path, monkeypatch):
