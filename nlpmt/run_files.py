@@ -1,6 +1,7 @@
 """The names of the files in a run folder, and their format number."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 FORMAT = 1
 """Of run.json, results.json and each manifest. A new number needs its stored runs in tests/compatibility."""
@@ -13,6 +14,11 @@ MANIFEST, STATE, MODEL, OPTIMIZER = "manifest.json", "state.json", "model.safete
 PRETRAIN, TARGET_PREFIX = "pretrain", "target-"
 DATA_RULES = "data_rules"  # the entry of run.json that says by which rules its data was split and its tags were read
 HASH_SHOWN = 12  # digits of `weights_sha256`, wherever it is printed
+
+
+def run_folder_of(path: Path) -> Path | None:
+    """The run folder that a phase or a checkpoint lies in, or the run folder itself."""
+    return next((above for above in (path, *path.parents[:3]) if (above / RECORD).exists()), None)
 
 
 def target_phase_name(task: str) -> str:

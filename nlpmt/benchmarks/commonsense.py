@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nlpmt.benchmarks.layouts import CSV, jiant2, layout, own_id
 from nlpmt.data import Example, Record
 from nlpmt.kinds.multiple_choice import MultipleChoiceTask, Options
-from nlpmt.tasks import ALIASES, FileSet, gold, label_ids, register_task, spelling
+from nlpmt.tasks import FileSet, gold, label_ids, register_task, spelling
 
 
 def _position(record: Record, column: str, keys: Sequence[str]) -> int | None:
@@ -97,6 +97,3 @@ class SocialIqa(MultipleChoiceTask):
 @register_task("swag")
 class Swag(MultipleChoiceTask):
     file_sets = [layout("SWAG/{}.csv", _Question("sent1", "sent2", [f"ending{number}" for number in range(4)]), CSV)]
-
-
-ALIASES.update(dict.fromkeys(("social-iqa", "SocialIQA"), "socialiqa"))

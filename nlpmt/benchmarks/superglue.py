@@ -11,7 +11,7 @@ from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.kinds.multiple_choice import MultipleChoiceTask
 from nlpmt.kinds.span_classification import SpanClassificationTask
 from nlpmt.metrics import Metric
-from nlpmt.tasks import ALIASES, GROUPS, gold, register_task
+from nlpmt.tasks import GROUPS, gold, register_task
 
 _CLASS_METRICS = ("accuracy", "f1", "precision", "recall")
 
@@ -95,6 +95,5 @@ class Winograd(SuperGlueFiles, SpanClassificationTask):
         return prediction.capitalize()
 
 
-ALIASES["wsc"] = "winograd-coreference"
 _SCORED = ("boolq", "commitbank", "copa", "multirc", "record", "rte-superglue", "wic", "winograd-coreference")
 GROUPS["superglue"] = tuple(sorted([*_SCORED, "broadcoverage-diagnostic", "winogender-diagnostic"]))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from nlpmt.config.hocon.nodes import Origin
 from nlpmt.errors import suggest
 
+ALIASES = {"wsc": "winograd-coreference", "social-iqa": "socialiqa", "SocialIQA": "socialiqa"}
+
 
 @dataclass(frozen=True)
 class TaskNames:

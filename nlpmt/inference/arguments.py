@@ -7,15 +7,14 @@ from pathlib import Path
 
 from nlpmt import storage
 from nlpmt.config import read_layers
+from nlpmt.config.names import ALIASES
 from nlpmt.errors import DataError, UserError, suggest
-from nlpmt.run_files import PARAMS, PRETRAIN, RECORD
+from nlpmt.run_files import PARAMS, PRETRAIN, RECORD, run_folder_of
 from nlpmt.runs.reader import RunReader
 
 STANDARD = "-"
 ALL = "all"
 EXPORT_RECORD, EXPORT_FORMAT = "nlpmt_export.json", 1
-# Those of `nlpmt.tasks`, which cannot be imported without torch. A test keeps the two equal.
-ALIASES = {"wsc": "winograd-coreference", "social-iqa": "socialiqa", "SocialIQA": "socialiqa"}
 # Use this machine's devices, and skip the checks that only concern training.
 _FOR_INFERENCE = (
     "cuda = auto, strategy = single, replicas = auto, compile = 0, gradient_checkpointing = 0, "
@@ -29,7 +28,7 @@ class RunOnDisk:
     def __init__(self, path: str | Path, overrides: Sequence[str] = ()) -> None:
         """`path` is a run folder, or one of the phases or checkpoints in it."""
         self.path = given = Path(path).expanduser().resolve()
-        folder = next((above for above in (given, *given.parents[:3]) if (above / RECORD).exists()), None)
+        folder = run_folder_of(given)
         if not given.is_dir() or folder is None:
             inside = sorted(str(found.parent) for found in given.glob(f"*/{RECORD}"))
             hint = f"Did you mean {inside[0]}?" if inside else "Name the folder that holds run.json and checkpoints."

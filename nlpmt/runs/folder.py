@@ -172,10 +172,17 @@ class RunFolder(RunReader):
         if changes:
             raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._remedy(changed)]))
 
+    def _is_validated(self) -> bool:
+        """Whether each phase that has begun has selected a checkpoint."""
+        with suppress(DamagedCheckpoint):
+            return bool(self.phases()) and all(self.store(phase).selected() for phase in self.phases())
+        return False
+
     def _remedy(self, changed: Collection[str]) -> str:
         """With the command that trains the run further, where its weights allow that."""
         config, phases, afresh = self.config, self.phases(), "Set another run_name to start afresh."
-        if not phases or any(key.rpartition(".")[2] in _OF_THE_START or key.startswith("load_") for key in changed):
+        other_start = any(key.rpartition(".")[2] in _OF_THE_START or key.startswith("load_") for key in changed)
+        if other_start or not self._is_validated():
             return afresh
         jointly = "pretrain_tasks" in changed or (phases == [PRETRAIN] and "target_tasks" not in changed)
         if config.do_pretrain and (jointly or not config.do_target_task_training):

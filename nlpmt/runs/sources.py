@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nlpmt.console import log
 from nlpmt.errors import ConfigError
-from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, RECORD, phase_for, target_phase_name
+from nlpmt.run_files import CHECKPOINTS, MANIFEST, MODEL, PRETRAIN, phase_for, run_folder_of, target_phase_name
 from nlpmt.runs.folder import phase_stores
 from nlpmt.runs.reader import RunReader
 from nlpmt.training.checkpoints import Checkpoint, CheckpointStore
@@ -43,7 +43,7 @@ class CheckpointSource:
     @property
     def run_dir(self) -> Path | None:
         """The run folder that contains it, if any."""
-        return next((path for path in (self.path, *self.path.parents[:3]) if (path / RECORD).exists()), None)
+        return run_folder_of(self.path)
 
     def checkpoint(self, head: str | None = None) -> Checkpoint:
         """In a run folder: what the head's own target training selected, or else what pretraining did."""

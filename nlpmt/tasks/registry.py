@@ -5,6 +5,7 @@ from dataclasses import Field, fields
 from typing import TypeVar
 
 from nlpmt.config import keys
+from nlpmt.config.names import ALIASES
 from nlpmt.config.values import is_key_type
 from nlpmt.errors import ConfigError
 from nlpmt.registry import Registry
@@ -12,7 +13,6 @@ from nlpmt.tasks.base import Task
 from nlpmt.tasks.declaration import Declaration
 
 TASKS: Registry[Task] = Registry("task")
-ALIASES: dict[str, str] = {}
 GROUPS: dict[str, tuple[str, ...]] = {}
 
 TaskClass = TypeVar("TaskClass", bound=type[Task])

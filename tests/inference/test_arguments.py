@@ -4,8 +4,6 @@ import json
 import subprocess
 import sys
 
-from nlpmt import catalogue
-from nlpmt.inference import arguments
 from tests import support
 
 SCRIPT = """
@@ -57,7 +55,3 @@ def test_mistakes_and_help_load_no_torch(run, tmp_path):
     ):
         assert (status, loaded) == (0 if "--help" in command else 2, []) and message in said, (command, said)
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
-
-
-def test_the_aliases_are_those_of_the_catalogue():
-    assert catalogue.task_names({}).aliases == arguments.ALIASES
