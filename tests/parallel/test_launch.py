@@ -141,8 +141,7 @@ def test_kill_9_on_one_device_resumes_bit_for_bit(lab):
         ("", "self-SIGINT:1:0", 130),
         ("strategy = dp, replicas = 2", "self-SIGTERM:1:0", 143),
         (DDP, "parent-SIGINT:1:0", 130),
-        (DDP, "self-SIGTERM:1:1", 143),
-        (DDP, "parent-SIGUSR1:1:0", 128 + signal.SIGUSR1),
+        (DDP, "self-SIGUSR1:1:1", 128 + signal.SIGUSR1),
     ],
 )
 def test_a_signal_writes_a_checkpoint_from_which_the_run_resumes(devices, fault, expected, lab):

@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from textwrap import shorten
 from typing import Any, Self
 
 from nlpmt import process_state, storage
@@ -71,6 +72,6 @@ class Loggers:
                 yield
         except Exception as error:
             if name not in self._failed:
-                reason = error if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
-                log.warning("The logger %s has failed, and the run goes on without it. %s", name, reason)
+                reason = str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
+                log.warning("The logger %s has failed, and the run goes on without it. %s", name, shorten(reason, 400))
             self._failed.add(name)

@@ -1,14 +1,17 @@
 """The `mlflow` logger."""
 
+import logging
 import os
 import re
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from nlpmt import process_state
+from nlpmt.errors import RunError
 from nlpmt.training.loggers.base import Logger, final_scores, register_logger
 
 _ID_TAG = "nlpmt_run_id"  # MLflow draws the ids of its runs itself
@@ -19,26 +22,36 @@ class MlflowLogger(Logger):
     """Uses a client of its own, and so leaves alone a run that the calling program has open."""
 
     def __init__(self, run_dir: Path, run_id: str, settings: Mapping[str, Any]) -> None:
-        from mlflow import MlflowClient, MlflowException
-        from mlflow.entities import Param
+        from mlflow import MlflowClient
 
         super().__init__(run_dir, run_id, settings)
-        client = self._client = MlflowClient()
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or settings["exp_name"]
-        with suppress(MlflowException):  # it may exist, or a parallel run may be creating it
-            client.create_experiment(name)
-        experiment: Any = client.get_experiment_by_name(name)
-        if earlier := client.search_runs([experiment.experiment_id], f"tags.{_ID_TAG} = '{run_id}'"):
-            self._id = earlier[0].info.run_id
-            client.update_run(self._id, "RUNNING")
-        else:
-            run = client.create_run(experiment.experiment_id, tags={_ID_TAG: run_id}, run_name=settings["run_name"])
-            self._id = run.info.run_id
-            client.log_batch(self._id, params=[Param(_key(key), str(value)) for key, value in settings.items()])
+        with ExitStack() as stack:
+            # MLflow prints a traceback for an error that it also raises.
+            stack.enter_context(process_state.log_level(logging.getLogger("mlflow"), logging.CRITICAL))
+            self._client = MlflowClient()
+            self._id = self._open_run()
+            self._exit_stack = stack.pop_all()
         # A request blocks, so a thread makes it. MLflow's own queue would report an error for each one that fails.
         self._thread = ThreadPoolExecutor(1)
         self._request: Future[Any] | None = None
         self._unsent: list[Any] = []
+
+    def _open_run(self) -> str:
+        from mlflow import MlflowException
+        from mlflow.entities import Param
+
+        client, name = self._client, os.environ.get("MLFLOW_EXPERIMENT_NAME") or self.settings["exp_name"]
+        if client.get_experiment_by_name(name) is None:
+            with suppress(MlflowException):  # a parallel run may be creating it
+                client.create_experiment(name)
+        if (experiment := client.get_experiment_by_name(name)) is None:
+            raise RunError(f"MLflow did not create the experiment {name!r}.")
+        if earlier := client.search_runs([experiment.experiment_id], f"tags.{_ID_TAG} = '{self.run_id}'"):
+            client.update_run(earlier[0].info.run_id, "RUNNING")
+            return earlier[0].info.run_id
+        run = client.create_run(experiment.experiment_id, None, {_ID_TAG: self.run_id}, self.settings["run_name"])
+        client.log_batch(run.info.run_id, params=[Param(_key(key), str(value)) for key, value in self.settings.items()])
+        return run.info.run_id
 
     def log(self, phase: str, step: int, values: Mapping[str, float]) -> None:
         self._add(step, {f"{phase}/{name}": value for name, value in values.items()})
@@ -47,11 +60,9 @@ class MlflowLogger(Logger):
 
     def close(self, results: Mapping[str, Any] | None) -> None:
         self._add(0, final_scores(results) if results else {})
-        try:
-            with self._thread:
-                self._send().result()
-        finally:
-            self._client.set_terminated(self._id, "FINISHED" if results else "KILLED")
+        self._exit_stack.callback(self._client.set_terminated, self._id, "FINISHED" if results else "KILLED")
+        with self._exit_stack, self._thread:
+            self._send().result()
 
     def _add(self, step: int, values: Mapping[str, float]) -> None:
         from mlflow.entities import Metric
