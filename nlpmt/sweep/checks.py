@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
-from nlpmt.config import Config, HeadOptions, TaskOptions, TrainOptions
+from nlpmt.config import Config, HeadOptions, LoraOptions, TaskOptions, TrainOptions
 from nlpmt.console import log
 from nlpmt.errors import ConfigError
 from nlpmt.process_state import attribute
@@ -106,15 +106,19 @@ class Checks:
 
 
 def _data_settings(config: Config) -> Config:
-    """The config without the keys that only a phase or a head's layers read. Any other key gives a plan of its own."""
+    """The config without the keys that only a phase or the model's layers read. Any other key gives a plan of its own."""
 
     def of_task(options: TaskOptions) -> TaskOptions:
         head = replace(options.head, **{key: getattr(HeadOptions, key) for key in _ONLY_FOR_LAYERS})
         options = replace(options, batch_size=1, pretrain_data_fraction=1, target_train_data_fraction=1)
         return replace(options, head=head, target_training=TrainOptions())
 
+    loaded = config.load_pretrain_checkpoint or config.load_target_train_checkpoint or config.load_eval_checkpoint
+    if (lora := config.encoder.lora) and not loaded:  # a checkpoint's adapters must have the same size
+        lora = LoraOptions(targets=lora.targets)
     return replace(
         with_run_dir(config, Path(), ""),
+        encoder=replace(config.encoder, lora=lora),
         random_seed=0,
         pretraining=TrainOptions(),
         weighting_method="",
