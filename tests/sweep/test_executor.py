@@ -187,6 +187,8 @@ print("Submitted batch job 7")
     assert {"requeue", "time=30", "gpus-per-node=2", "signal=USR2@330", "comment='a $(b)'"} <= flags
 
     queue.write_text("")
+    monkeypatch.setattr(scheduler, "sleep", lambda _: signal.raise_signal(signal.SIGUSR1))
+    assert cli.main(arguments) == 128 + signal.SIGUSR1 and queue.read_text().startswith("7 PENDING")
     monkeypatch.setattr(scheduler, "sleep", lambda _: signal.raise_signal(signal.SIGTERM))
     assert cli.main(arguments) == 143 and queue.read_text() == "7 CANCELLED x"
 
