@@ -106,7 +106,7 @@ class Checks:
 
 
 def _data_settings(config: Config) -> Config:
-    """The config without the keys that only a phase or the model's layers read. Any other key gives a plan of its own."""
+    """The config without the keys that only a phase or the model's layers read. Any other gives its own plan."""
 
     def of_task(options: TaskOptions) -> TaskOptions:
         head = replace(options.head, **{key: getattr(HeadOptions, key) for key in _ONLY_FOR_LAYERS})
