@@ -11,7 +11,7 @@ from nlpmt.cli.options import config_parser, parse_with_config
 from nlpmt.config import read_layers
 from nlpmt.run_files import TENSORBOARD
 from nlpmt.standard_streams import outliving_readers
-from nlpmt.sweep.spec import read_spec
+from nlpmt.sweep.early import check_early
 from nlpmt.version import __version__
 
 
@@ -70,7 +70,7 @@ def sweep_command(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--dry-run", action="store_true", help="check the cells, list their state, and train nothing")
     options = parse_with_config(parser, arguments)
-    read_spec(read_layers(options.config, options.overrides).root)
+    check_early(read_layers(options.config, options.overrides))
 
     from nlpmt.sweep.driver import sweep
 

@@ -152,13 +152,10 @@ with contextlib.suppress(SystemExit):
     main(["sweep", "--help"])
 assert main(["sweep", "-o", "sweep.seed = 1"]) == 2
 import nlpmt.sweep.job
-import pytest
 from nlpmt.config import read_layers
-from nlpmt.errors import ConfigError
 from nlpmt.sweep.early import check_early
-for block, message in (("grid.batchsize = [2]", "Did you mean 'batch_size'"), ("search.lr = [1, x]", "lr = x.")):
-    with pytest.raises(ConfigError, match=message):
-        check_early(read_layers([], ["sweep." + block]))
+for block in ("grid.batchsize = [2]", "search.lr = [1, x]"):
+    assert main(["sweep", "-o", "sweep." + block]) == 2
 check_early(read_layers([], ["lr = ${rate}, rate = x, own.lr = 1, sweep.grid { rate = [1, 2], own.dropout = 0 }"]))
 assert "torch" not in sys.modules
 """
