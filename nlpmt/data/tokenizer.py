@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -122,8 +122,14 @@ class Tokenizer:
     def fingerprint(self) -> str:
         """Changes whenever the same text could give other ids."""
         if self.stock.is_fast:
-            rules = json.loads(self.stock.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+            rules: object = _rules_digest(self.stock.backend_tokenizer.to_str())
         else:
             rules = {"vocabulary": self.stock.get_vocab(), "settings": repr(sorted(self.stock.init_kwargs.items()))}
         special = [self.stock.all_special_ids, self.stock.split_special_tokens, self.filler, len(self.spare_ids)]
         return digest(type(self.stock).__name__, rules, special, self._templates, self.max_length, self.field_limit)
+
+
+@lru_cache(maxsize=2)
+def _rules_digest(serialised: str) -> str:
+    """Cached, since every task has the same, and it holds the whole vocabulary."""
+    return digest(json.loads(serialised) | {"truncation": None, "padding": None})

@@ -1,11 +1,11 @@
 """Plans a run's tasks, data and phases, and checks them before any weights load."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from nlpmt.catalogue import create_tasks
-from nlpmt.config import Config
+from nlpmt.config import Config, EncoderOptions
 from nlpmt.console import log
 from nlpmt.data.cache import Cache
 from nlpmt.errors import ConfigError, DataError, UserError
@@ -32,7 +32,7 @@ from nlpmt.training.phase import Phase, pretraining_phase, target_phase
 class RunPlan:
     """`pretrained`, `targets` and `evaluated` name the tasks of the three phases, as far as this command runs them."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, backbone_of: Callable[[EncoderOptions], Backbone] = Backbone) -> None:
         self.config = config
         check_loggers(config)
         self.tasks = tasks = create_tasks(config)
@@ -53,7 +53,7 @@ class RunPlan:
         self.scored = CheckpointSource.named("load_eval_checkpoint", final) if final and self.evaluated else self.own
         stored = self._stored_heads()
 
-        self.backbone = Backbone(config.encoder)
+        self.backbone = backbone_of(config.encoder)
         check_adapters(self.backbone)
         starts.find_heads(self.backbone)
         self.data: dict[str, TaskData] = {}

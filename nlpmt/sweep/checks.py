@@ -4,12 +4,14 @@ import logging
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from time import monotonic
 
-from nlpmt.config import Config, HeadOptions, LoraOptions, TaskOptions, TrainOptions
+from nlpmt.config import Config, EncoderOptions, HeadOptions, LoraOptions, TaskOptions, TrainOptions
 from nlpmt.console import log
 from nlpmt.errors import ConfigError
+from nlpmt.model import Backbone
 from nlpmt.process_state import attribute
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.sweep.cells import Cell, Cells, after_pretraining, with_run_dir
@@ -37,8 +39,8 @@ class Expected:
 class _SharedPlan(RunPlan):
     """The plan of the first of the cells that read the same data."""
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
+    def __init__(self, config: Config, backbone_of: Callable[[EncoderOptions], Backbone]) -> None:
+        super().__init__(config, backbone_of)
         for warning in self.data_warnings():
             log.warning("%s", warning)
         for level, remark in self.starts.remarks():
@@ -67,6 +69,7 @@ class Checks:
         self.expected: dict[Cell, Expected] = {}
         self._cells, self._sweep_dir, self._check_devices = cells, sweep_dir, check_devices
         self._plans: dict[str, _SharedPlan] = {}
+        self._backbone_of = lru_cache(_PLANS_KEPT)(Backbone)  # each loads a tokenizer, and asks the hub
         self._logged: set[str] = set()
 
     def check(self, cells: Iterable[Cell]) -> None:
@@ -95,7 +98,7 @@ class Checks:
         if data not in self._plans:
             if len(self._plans) == _PLANS_KEPT:
                 del self._plans[next(iter(self._plans))]
-            self._plans[data] = _SharedPlan(with_run_dir(config, self._sweep_dir, JOBS_DIR))
+            self._plans[data] = _SharedPlan(with_run_dir(config, self._sweep_dir, JOBS_DIR), self._backbone_of)
         return self._plans[data]
 
     def _is_new(self, record: logging.LogRecord) -> bool:

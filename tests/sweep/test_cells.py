@@ -165,7 +165,7 @@ assert "torch" not in sys.modules
 
 def test_cells_that_read_the_same_data_read_it_once(sweep, monkeypatch):
     plans, plan = [], RunPlan.__init__
-    monkeypatch.setattr(RunPlan, "__init__", lambda self, config: plans.append(config) or plan(self, config))
+    monkeypatch.setattr(RunPlan, "__init__", lambda self, own, *more: plans.append(own) or plan(self, own, *more))
     grid = "sweep.grid { batch_size = [2, 11], dropout = [0, 0.1], max_epochs = [1, 3], max_length = [8, 9] }"
     runs = sweep("max_steps = null, warmup_ratio = 0", grid, dry_run=True)
     assert [config.task_options["mood"].inputs.max_length for config in plans] == [8, 9]
