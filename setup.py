@@ -10,7 +10,7 @@ EXTRAS = {
     "sweep": ["submitit>=1.5"],
     "search": ["submitit>=1.5", "optuna>=4"],
     "report": ["matplotlib>=3.8", "jinja2>=3.1"],
-    "wandb": ["wandb>=0.22"],
+    "wandb": ["wandb>=0.32"],
     "mlflow": ["mlflow-skinny>=3", "sqlalchemy>=2", "alembic>=1.13"],  # the last two for a local store
     "notebook": ["pandas>=2.1", "matplotlib>=3.8", "ipykernel>=6.29"],
     "benchmark": ["accelerate>=1.1", "psutil>=5.9"],

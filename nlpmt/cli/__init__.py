@@ -11,6 +11,7 @@ from pathlib import Path
 from nlpmt import interrupts, storage
 from nlpmt.cli import benchmarks, experiment, report, trained
 from nlpmt.errors import Interrupted, RunError, UserError, is_out_of_memory, out_of_memory_message, printable, suggest
+from nlpmt.standard_streams import outliving_readers
 
 COMMANDS = {
     "download": benchmarks.download_command,
@@ -55,6 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _failed(message: str, status: int) -> int:
-    with suppress(OSError):  # the terminal may have closed
+    with outliving_readers():  # the terminal may have closed
         print(printable(message, keep="\n\t"), file=sys.stderr)
     return status

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,13 @@ from torch import nn
 from nlpmt import storage
 from nlpmt.console import log
 from nlpmt.errors import UserError
+from nlpmt.inference.arguments import EXPORT_FORMAT, EXPORT_RECORD, check_export_folder
 from nlpmt.inference.conversion import encoder_form, largest_gap, stock_model
 from nlpmt.inference.stored import StoredRun
 from nlpmt.model.backbone import quiet_transformers
 from nlpmt.tasks import Task
 from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.version import __version__
-
-FORMAT = 1
-RECORD = "nlpmt_export.json"
 
 
 def export(
@@ -29,7 +26,7 @@ def export(
     run = StoredRun(run_dir, [*overrides, "precision = fp32"])
     run.refuse_writing_to(to, "--to")
     to = to.resolve()
-    _check_place(to)
+    check_export_folder(to)
     if name is None and len(run.names) > 1:
         task = _any_task(run)
         if not encoder_only:
@@ -90,29 +87,16 @@ def _write(run: StoredRun, task: Task, head: nn.Module | None, form: ExportForm,
         tokenizer.save_pretrained(scratch)
         own_code = ["It holds the model's own code, so pass trust_remote_code=True."] * any(scratch.glob("*.py"))
         record = {
-            "format": FORMAT,
+            "format": EXPORT_FORMAT,
             "nlpmt": __version__,
             "task": task.name if head else None,
             "auto_class": form.auto_class,
             "pipeline": form.pipeline if form.pipeline in get_supported_tasks() else None,
             "largest_gap": largest_gap(run, task, form, scratch),
             "notes": [*form.notes, *own_code],
-            "files": sorted([RECORD, *(path.name for path in scratch.iterdir())]),
+            "files": sorted([EXPORT_RECORD, *(path.name for path in scratch.iterdir())]),
         }
-        storage.write_json(scratch / RECORD, record)
-        _check_place(to)
+        storage.write_json(scratch / EXPORT_RECORD, record)
+        check_export_folder(to)
         storage.remove(to)
     return record
-
-
-def _check_place(to: Path) -> None:
-    """Only an empty folder, or one that holds an earlier export and nothing else, is replaced."""
-    if not to.exists():
-        return
-    if not to.is_dir():
-        raise UserError(f"--to {to} is a file. Name a folder.")
-    ours = []
-    with suppress(OSError, ValueError, KeyError):
-        ours = storage.read_json(to / RECORD, FORMAT)["files"]
-    if others := sorted(path.name for path in to.iterdir() if path.name not in ours):
-        raise UserError(f"--to {to} holds {others[0]}, which is no part of an export. Name a new or empty folder.")

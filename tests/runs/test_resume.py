@@ -167,7 +167,7 @@ def test_deleted_checkpoints_are_not_trained_again(lab, steps):
 def test_a_changed_setting_is_refused_and_shown(change, shown, lab, steps):
     crash_after(lab, steps, 4)
     before = (lab.run_dir() / "params.conf").read_text()
-    with pytest.raises(UserError, match=f"(?s){shown}.*load_target_train_checkpoint"):
+    with pytest.raises(UserError, match=f"(?s){shown}.*keep_heads = 1.*load_pretrain_checkpoint"):
         lab.run(RUN, change)
     assert (lab.run_dir() / "params.conf").read_text() == before
 
