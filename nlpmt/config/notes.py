@@ -15,7 +15,7 @@ from nlpmt.config.settings import Scope, Settings
 
 Reasons = dict[str, str]  # key -> why it has no effect
 NO_PRETRAINING, NO_TARGETS = "there is no pretraining", "there is no target training"
-NO_TRAINING = "nothing is trained"
+NOTHING_TRAINED = "nothing is trained"
 # For each key of a task's block, the global key that it is laid over.
 _SOURCES = {key: key for key in keys.PER_TASK} | {twin: name for name, twin in keys.TARGET_TWINS.items()}
 
@@ -137,7 +137,7 @@ def _unused_head(task: str, config: Config, names: TaskNames) -> Reasons:
 
 def _unused_globals(config: Config, settings: Settings, readers: list[_Reader]) -> Reasons:
     """A global key is unused when each of its readers either has no use for it or has a value of its own."""
-    unused = dict.fromkeys(keys.TRAINING, NO_TRAINING) | dict.fromkeys(keys.TARGET, NO_TARGETS)
+    unused = dict.fromkeys(keys.TRAINING, NOTHING_TRAINED) | dict.fromkeys(keys.TARGET, NO_TARGETS)
     if config.do_target_task_training:
         for name, twin in keys.TARGET_TWINS.items():
             unused[twin] = f"{NO_PRETRAINING}, and target training reads {name}"
@@ -169,8 +169,7 @@ def _unused_run_keys(config: Config) -> Reasons:
         (not (config.do_target_task_training or scores_as_is), ("load_target_train_checkpoint",), NO_TARGETS),
         (not (trains or scores_as_is), ("load_pretrain_checkpoint",), NO_PRETRAINING),
         (bool(config.load_target_train_checkpoint), ("load_pretrain_checkpoint",), NO_PRETRAINING),
-        (not config.loggers, ("log_interval",), "loggers is empty"),
-        (not trains, ("log_interval", "checkpoint_minutes"), NO_TRAINING),
+        (not trains, ("log_interval", "checkpoint_minutes"), NOTHING_TRAINED),
         (not config.write_preds, ("write_strict_glue_format",), "write_preds names no split"),
         (not config.do_full_eval, scoring, "do_full_eval is off"),
         (keeps_all, ("delete_checkpoints_when_done",), "keep_all_checkpoints is on"),

@@ -52,7 +52,8 @@ class RunOnDisk:
                 raise UserError(f"{self.folder} has several tasks. Name one with --task: {', '.join(self.names)}.")
             [name] = self.names
         if (name := ALIASES.get(name, name)) not in self._known:
-            raise UserError(f"{self.folder} has no task {name!r}. {suggest(name, self._known)}")
+            hint = "Repeat --task for each one." if "," in name else suggest(name, self._known)
+            raise UserError(f"{self.folder} has no task {name!r}. {hint}")
         return name
 
     def task_names(self, given: Sequence[str]) -> list[str]:

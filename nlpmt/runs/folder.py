@@ -2,11 +2,9 @@
 
 import json
 import secrets
-import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -24,20 +22,17 @@ from nlpmt.run_files import (
     FORMAT,
     LOCK,
     PARAMS,
-    PRETRAIN,
     RECORD,
     RESULTS,
     target_phase_name,
 )
+from nlpmt.runs import continuation
 from nlpmt.runs.arithmetic import differences
 from nlpmt.runs.reader import RunReader, UnreadableFile, arithmetic_in
 from nlpmt.training.checkpoints import CheckpointStore, DamagedCheckpoint
 
 _DIFFERENCES_SHOWN = 12
 _TRAINING_KEYS = ("do_pretrain", "do_target_task_training", "load_pretrain_checkpoint", "load_target_train_checkpoint")
-# Whoever changes one of these wants to start from other weights than the run's, or cannot load those.
-_OF_THE_START = {"input_module", "revision", "special_tokens", "lora", "keep_heads", "the weights of input_module"}
-_OF_THE_START |= {"transformers_output_mode", "transformers_max_layer", "classifier", "pool_type", "label_scale"}
 NO_TRAINING = "no training"  # the `stopped_by` of a head that is scored as it stands
 
 
@@ -170,31 +165,5 @@ class RunFolder(RunReader):
         if more := changes[_DIFFERENCES_SHOWN:]:
             changes[_DIFFERENCES_SHOWN:] = [f"  and {len(more)} more"]
         if changes:
-            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, self._remedy(changed)]))
-
-    def _is_validated(self) -> bool:
-        """Whether each phase that has begun has selected a checkpoint."""
-        with suppress(DamagedCheckpoint):
-            return bool(self.phases()) and all(self.store(phase).selected() for phase in self.phases())
-        return False
-
-    def _remedy(self, changed: Collection[str]) -> str:
-        """With the command that trains the run further, where its weights allow that."""
-        config, phases, afresh = self.config, self.phases(), "Set another run_name to start afresh."
-        other_start = any(key.rpartition(".")[2] in _OF_THE_START or key.startswith("load_") for key in changed)
-        if other_start or not self._is_validated():
-            return afresh
-        jointly = "pretrain_tasks" in changed or (phases == [PRETRAIN] and "target_tasks" not in changed)
-        if config.do_pretrain and (jointly or not config.do_target_task_training):
-            start = f"load_pretrain_checkpoint = {shown(str(self.path))}"
-        else:
-            start = f"do_pretrain = 0, load_target_train_checkpoint = {shown(str(self.path))}"
-        further = next(name for number in count(2) if not (name := Path(f"{self.path}-{number}")).exists())
-        place = f"run_name = {shown(config.run_name + further.name.removeprefix(self.path.name))}"
-        if self.path != config.project_dir / config.exp_name / config.run_name:
-            place += f", run_dir = {shown(str(further))}"
-        overrides = f"{place}, keep_heads = 1, validate_at_start = 1, {start}"
-        return (
-            f"{afresh} Or go on from this run's encoder and heads, in a new run whose epochs and steps count from "
-            f"there:\n  {shlex.join(['nlpmt', *config.arguments, '--overrides', overrides])}"
-        )
+            remedy = continuation.advice(self.config, phase_stores(self.path), changed)
+            raise UserError("\n".join([f"{self.path} holds a run with other {what}:", *changes, remedy]))

@@ -56,7 +56,7 @@ class KeptHead:
         try:
             self.match = match_labels(own, list(map(str, theirs)), self._fixed_labels)
         except NoMatch as reason:
-            mend = f"Give the data the head's names, or list them in tasks.{task.name}.labels if it has numbers."
+            mend = f"Give the data the head's names, or for numbers list every class in tasks.{task.name}.labels."
             raise self._error(str(reason), mend if task.declaration else "") from None
         if "label_counts" in found:
             counts = dict(zip(own, found["label_counts"], strict=True))

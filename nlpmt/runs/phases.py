@@ -188,7 +188,8 @@ class Experiment:
         trainer = Trainer(phase, model, self.strategy, store, metrics_log, about, self.config.checkpoint_minutes)
         if latest:
             trainer.restore(latest)
-        trainer.train()
+        if trainer.train().selected_step == 0:
+            log.warning("%s never beat its start, and so hands on the weights that it began with.", phase.name)
 
     def _store_untrained(self, head: str) -> None:
         """A checkpoint at step 0, so that the run predicts and exports like any other, without its source."""

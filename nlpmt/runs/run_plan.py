@@ -1,6 +1,7 @@
 """Plans a run's tasks, data and phases, and checks them before any weights load."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -73,6 +74,9 @@ class RunPlan:
             check_fit(checkpoint, self.backbone, [tasks[name]])
         self.phases: list[Phase] = [pretraining_phase(config, self.data)] if self.pretrained else []
         self.phases += [target_phase(config, self.data[name]) for name in self.targets]
+        self.phases = [
+            replace(phase, counts_start=not starts.begins_in_part(self.heads_of(phase.tasks))) for phase in self.phases
+        ]
         self._warn_of_limits()
 
     def _held_out_by_others(self, fingerprints: Mapping[str, Fingerprint]) -> dict[str, set[str]]:
@@ -102,10 +106,10 @@ class RunPlan:
             own = self.data[name].provenance()
             for task, theirs in (RunReader(self.parent.run_dir).stored_results() or {}).get("data", {}).items():
                 split = theirs["splits"].get("val", {}).get("sha256")
-                shared = set(theirs["files"].values()) & set(own["files"].values())
+                shared = task == name or set(theirs["files"].values()) & set(own["files"].values())
                 if shared and "train" in theirs["splits"] and split != own["splits"]["val"]["sha256"]:
                     yield (
-                        f"the run in {self.parent.run_dir} trained {task} on the same file with another split, so its "
+                        f"the run in {self.parent.run_dir} trained {task} with another split of this data, so its "
                         "weights may have seen these validation rows. Train both tasks in one run, or give a val file."
                     )
 

@@ -1,8 +1,9 @@
 """Decides where a command's phases get their encoder and their heads, and says what is kept and what is dropped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from logging import INFO, WARNING
+from pathlib import Path
 from typing import Any
 
 from nlpmt.config import Config
@@ -32,28 +33,36 @@ class Starts:
             if (head not in self._own and target_phase_name(head) not in stores) or is_untrained(config.run_dir, head)
         ]
         self.heads = sorted({*pretrained, *targets, *self.untrained})
+        self._starting = [head for head in self.heads if head in pretrained or head not in self._own]
         self.kept: dict[str, KeptHead] = {}
         self._others: dict[str, KeptHead] = {}  # that a task does not keep, or that are not there
 
     @cached_property
     def first(self) -> CheckpointSource | None:
-        """What `load_pretrain_checkpoint` names, if this command starts anything from it."""
-        needed = self.heads and not self.parent
-        value = self.config.load_pretrain_checkpoint
-        return CheckpointSource.named("load_pretrain_checkpoint", value) if value and needed else None
+        """The run that pretraining starts from, if this command starts anything from there."""
+        return None if self.parent else self._source("load_pretrain_checkpoint")
 
     @cached_property
     def parent(self) -> CheckpointSource | None:
-        value = self.config.load_target_train_checkpoint
-        return CheckpointSource.named("load_target_train_checkpoint", value) if value and self.heads else None
+        """The run that each target starts from by itself."""
+        without_pretraining = not (self.config.load_target_train_checkpoint or self.config.pretrain_tasks)
+        return self._source("load_pretrain_checkpoint" if without_pretraining else "load_target_train_checkpoint")
 
-    def loaded(self, head: str | None = None) -> Checkpoint | None:
+    def _source(self, key: str) -> CheckpointSource | None:
+        value = getattr(self.config, key)
+        return CheckpointSource.named(key, value) if value and self.heads else None
+
+    def loaded(self, head: str) -> Checkpoint | None:
         """The other run's checkpoint behind a head. One that is kept comes from its own target training, if any."""
-        if self.parent:
-            return self.parent.checkpoint(head if head and self.tasks[head].options.keep_heads else None)
-        only, *others = self.config.pretrain_tasks or self.config.target_tasks
-        own = only if self.tasks[only].options.keep_heads and not others else None
-        return self.first.checkpoint(own) if self.first else None
+        if self.first:  # all share one encoder
+            head, *others = self.config.pretrain_tasks
+            return self.first.checkpoint(head if self.tasks[head].options.keep_heads and not others else None)
+        return self.parent.checkpoint(head if self.tasks[head].options.keep_heads else None) if self.parent else None
+
+    def begins_in_part(self, heads: Collection[str]) -> bool:
+        """Whether `keep_heads` is on in a phase with these heads, and yet one of them is new."""
+        asked = any(self.tasks[head].options.keep_heads for head in heads)
+        return asked and any(head in self._others and head in self._starting for head in heads)
 
     def find_heads(self, backbone: Backbone) -> None:
         for head in self.heads:
@@ -71,7 +80,7 @@ class Starts:
         """Of what is loaded, for run.json."""
         found: dict[str, Any] = {}
         if self.pretrained or self.first:
-            found["load_pretrain_checkpoint"] = (checkpoint := self.loaded()) and checkpoint.checksum
+            found["load_pretrain_checkpoint"] = (checkpoint := self.loaded(self.heads[0])) and checkpoint.checksum
         for head in (*self.targets, *self.untrained):
             key = f"load_target_train_checkpoint{f' for {head}' * self.tasks[head].options.keep_heads}"
             found[key] = self.parent and (checkpoint := self.loaded(head)) and checkpoint.checksum
@@ -79,8 +88,7 @@ class Starts:
 
     def remarks(self) -> Iterator[tuple[int, str]]:
         """Lines for the log, each with its level."""
-        starting = [head for head in self.heads if head in self.pretrained or head not in self._own]
-        for head in starting:
+        for head in self._starting:
             found = self.kept.get(head) or self._others[head]
             if head in self.kept:
                 kept = f"{head} keeps the head of {found}. {found.match or ''}".strip()
@@ -88,14 +96,26 @@ class Starts:
                     yield WARNING, f"{kept} The head's labels have no names, so check that this is their order."
                 else:
                     yield INFO, kept
+            elif apart := self._trained_apart(found):
+                dropped = f"{head} gets a new head, and that of {apart} is dropped, as it has another encoder."
+                yield WARNING, f"{dropped} To go on from that one, load that folder with keep_heads = 1."
             elif found.task.options.keep_heads:
                 yield INFO, f"{head} gets a new head, since {_lack(found)}."
             elif found.exists and (found.checkpoint or stock.fine_tuned_for(found.backbone.config)):
                 chosen = "keep_heads" in self.config.task_blocks.get(head, {})
                 dropped = f"{head} gets a new head, and that of {found} is dropped."
-                yield INFO if chosen else WARNING, f"{dropped} To go on from that one, set keep_heads = 1."
-        if starting:
-            yield from self._unclaimed([self.kept.get(head) or self._others[head] for head in starting])
+                yield (
+                    INFO if chosen and not found.checkpoint else WARNING,
+                    f"{dropped} To go on from that one, set {f'{head}.' * chosen}keep_heads = 1.",
+                )
+        if self._starting:
+            yield from self._unclaimed([self.kept.get(head) or self._others[head] for head in self._starting])
+
+    def _trained_apart(self, absent: KeptHead) -> Path | None:
+        """The loaded run's target training of this task, where the run starts from another of its phases."""
+        source = self.parent or self.first
+        store = source and not absent.exists and phase_stores(source.path).get(target_phase_name(absent.task.name))
+        return store.folder if store else None
 
     def _unclaimed(self, found: list[KeptHead]) -> Iterator[tuple[int, str]]:
         """The heads that no task of this run could take."""

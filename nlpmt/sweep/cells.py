@@ -169,7 +169,7 @@ class Cells:
 
 def _unread(config: Config, names: TaskNames) -> dict[str, str]:
     """The settings that cannot change a result, and why. That takes more than a note in the log does."""
-    unread = unused_settings(config, names)
+    unread = unused_settings(config, names) | {"checkpoint_minutes": "checkpoints change no result"}
     phases = {"": config.pretraining} | {f"{task}.": own.target_training for task, own in config.task_options.items()}
     for prefix, phase in phases.items():
         if phase.lr_schedule == "linear" and phase.optimizer in SCHEDULED_OPTIMIZERS:

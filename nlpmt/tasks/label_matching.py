@@ -48,7 +48,8 @@ def match_labels(own: Sequence[str], theirs: Sequence[str], fixed: bool) -> Labe
     spelt = {row: label for row, label in zip(found, own, strict=True) if row is not None}
     if len(spelt) == len(own) == len(names):
         return LabelMatch(tuple(own), tuple(spelt), tuple(theirs))
-    if len(spelt) == len(own) and not fixed and len(set(names)) == len(names):
+    may_count_from_1 = names != tuple(theirs) and bool(own) and 0 not in spelt
+    if len(spelt) == len(own) and not (fixed or may_count_from_1) and len(set(names)) == len(names):
         labels = tuple(spelt.get(row, name) for row, name in enumerate(names))
         added = tuple(name for row, name in enumerate(names) if row not in spelt)
         return LabelMatch(labels, tuple(range(len(names))), tuple(theirs), added=added)

@@ -21,6 +21,7 @@ class Phase:
     plan: BatchPlan
     loss_scales: Mapping[str, float]
     stop_task: str | None = None  # whose metric `patience` watches; by default the average
+    counts_start: bool = True  # a validation at step 0 can be selected, and is one for training to beat
 
     @property
     def val_interval(self) -> int:

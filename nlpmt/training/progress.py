@@ -67,19 +67,24 @@ class Progress:
         if phase.stop_task:
             _, value, higher_is_better = main[phase.stop_task]
             watched = value if higher_is_better else -value
-        improved = all(average > earlier.average for earlier in self.validations)
+        improved = all(average > earlier.average for earlier in self._counted(phase))
         self.validations.append(Validation(self.step, average, watched))
+        if not self._counted(phase):
+            return
         if improved or phase.options.select == "last":
             self.selected_step = self.step
             self.selected_metrics = {name: score.metrics for name, score in scores.items()}
         self.rate_factor = self._plateau_factor(phase)
         self.stopped_by = self._stop_reason(phase)
 
+    def _counted(self, phase: Phase) -> list[Validation]:
+        return [entry for entry in self.validations if entry.step or phase.counts_start]
+
     def _plateau_factor(self, phase: Phase) -> float:
         options, factor, best, waited = phase.options, 1.0, float("-inf"), 0
         if options.optimizer == "adamw":
             return factor
-        for entry in self.validations:
+        for entry in self._counted(phase):
             gained = entry.average > best + options.scheduler_threshold
             best, waited = (entry.average, 0) if gained else (best, waited + 1)
             if waited > options.lr_patience:
@@ -88,7 +93,7 @@ class Progress:
 
     def _stop_reason(self, phase: Phase) -> str | None:
         options = phase.options
-        watched = [entry.watched for entry in self.validations]
+        watched = [entry.watched for entry in self._counted(phase)]
         if reached := [key for key, step in phase.limits.items() if self.step >= step]:
             return reached[0]
         if options.patience is not None and len(watched) - 1 - watched.index(max(watched)) > options.patience:

@@ -95,6 +95,7 @@ def test_each_label_gets_its_row_without_a_training_file(lab, fine_tuned, theirs
         (["bad", "good"], ["bad", "fine"], "", "no match for 'fine'"),
         (["bad", "good"], [0, 1, 2], "", "3 against 2"),
         (["a", "b", "c"], [1, 2], "", "2 against 3"),
+        (["LABEL_0", "LABEL_1", "LABEL_2"], [1, 2], "", "2 against 3"),
         (["a", "b", "c"], ["a", "b"], "labels = [a, b]", "2 against 3"),
     ],
 )
@@ -221,14 +222,14 @@ def first_validation(lab, run, phase=None):
 def follow_the_advice(lab, *overrides):
     with pytest.raises(nlpmt.UserError, match="holds a run with other settings") as refusal:
         lab.run(*overrides)
-    program, *arguments = shlex.split(str(refusal.value).rpartition("count from there:\n")[2])
+    program, *arguments = shlex.split(str(refusal.value).rpartition("to your own:\n")[2])
     assert program == "nlpmt" and main(arguments) == 0
 
 
 @pytest.mark.parametrize("change", ["max_epochs = 1", "pretrain_tasks = [mood, size, echo]"])
 def test_the_refusals_command_goes_on_from_the_runs_scores(lab, change):
-    parent = lab.run("pretrain_tasks = [mood, size]")
-    follow_the_advice(lab, "pretrain_tasks = [mood, size]", change)
+    parent = lab.run(settings := "pretrain_tasks = [mood, size], tasks.size.keep_heads = 0")
+    follow_the_advice(lab, settings, change)
     found = first_validation(lab, "run-2")
     assert all(found[task] == parent["tasks"][task]["val"]["metrics"] for task in ("mood", "size"))
     assert ("echo gets a new head, since" in lab.log("run-2")) == ("echo" in change)
@@ -250,8 +251,30 @@ def test_each_target_goes_on_from_its_own_model(lab):
         f'load_pretrain_checkpoint = "{lab.run_dir()}", run_name = a, pretrain_tasks = size, keep_heads = 1, lora = 1'
     )
     assert first_validation(lab, "a") == {"size": parent["tasks"]["size"]["val"]["metrics"]}
-    with pytest.raises(nlpmt.UserError, match=r"start afresh\.$"):
-        lab.run(phases, "keep_heads = 1")
+    start = f'load_pretrain_checkpoint = "{lab.run_dir()}", lora = 1, keep_heads = 1'
+    both = lab.run(start, AS_IT_STANDS, "run_name = b, target_tasks = [mood, size]")
+    assert all(both["tasks"][task]["val"]["metrics"] == own["val"]["metrics"] for task, own in parent["tasks"].items())
+    said = dry_run(load_config(lab.config, [start, "run_name = c, pretrain_tasks = [echo, mood]"]))
+    assert f"Warning: mood gets a new head, and that of {lab.store(phase='target-mood').folder} is dropped" in said
+
+
+def test_no_command_is_advised_that_would_fail_or_score_training_rows(lab):
+    lab.run(settings := "target_tasks = [mood, size], max_steps = 1, tasks.mood.val = 0.2")
+    changes = ["keep_heads = 1", "tasks.mood.val = 0.4", "target_tasks = [mood, size, echo]"]
+    for change in (*changes, "pretrain_tasks = [mood, size], target_tasks = none"):
+        with pytest.raises(nlpmt.UserError, match=r"start afresh\.$"):
+            lab.run(settings, change)
+    support.write_tsv(lab.data / "mood" / "train.tsv", ("text", "label"), support.sentences(30, "1train"))
+    start = f'run_name = b, keep_heads = 1, load_target_train_checkpoint = "{lab.run_dir()}", tasks.mood.val = 0.4'
+    assert "may have seen these validation rows" in dry_run(load_config(lab.config, [settings, start]))
+
+
+@pytest.mark.parametrize(("tasks", "selected"), [("mood", 0), ("[mood, size]", 1)])
+def test_the_start_is_selected_only_if_every_head_was_kept(lab, fine_tuned, tasks, selected):
+    model = fine_tuned(SEQUENCES, ["pos", "neg"]).override
+    results = lab.run(model, f"pretrain_tasks = {tasks}, keep_heads = 1, max_steps = 1")  # one step, at the rate 0
+    assert results["phases"][0]["selected_step"] == selected and first_validation(lab, "run")
+    assert ("never beat its start" in lab.log()) == (selected == 0)
 
 
 def test_a_run_from_a_run(lab):
