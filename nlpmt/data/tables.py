@@ -86,7 +86,8 @@ def _opened(data: Any, key: str) -> tuple[Any, list[Any]]:
         raise DataError(f"{key} cannot be of the type {type(data).__name__}. {_remedy(data)}")
     for position, row in enumerate(data):
         if not isinstance(row, Mapping):
-            raise DataError(f'{key}[{position}] is {row!r:.60}. Each row must be a dict, such as {{"text": "..."}}.')
+            found = f"a {type(row).__name__}" if hasattr(row, "shape") else f"{row!r:.60}"
+            raise DataError(f'{key}[{position}] is {found}. Each row must be a dict, such as {{"text": "..."}}.')
     return data, list(dict.fromkeys(name for row in data for name in row))
 
 

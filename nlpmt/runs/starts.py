@@ -103,11 +103,8 @@ class Starts:
                 yield INFO, f"{head} gets a new head, since {_lack(found)}."
             elif found.exists and (found.checkpoint or stock.fine_tuned_for(found.backbone.config)):
                 chosen = "keep_heads" in self.config.task_blocks.get(head, {})
-                dropped = f"{head} gets a new head, and that of {found} is dropped."
-                yield (
-                    INFO if chosen and not found.checkpoint else WARNING,
-                    f"{dropped} To go on from that one, set {f'{head}.' * chosen}keep_heads = 1.",
-                )
+                dropped, key = f"{head} gets a new head, and that of {found} is dropped.", f"{head}." * chosen
+                yield INFO if chosen else WARNING, f"{dropped} To go on from that one, set {key}keep_heads = 1."
         if self._starting:
             yield from self._unclaimed([self.kept.get(head) or self._others[head] for head in self._starting])
 

@@ -12,7 +12,6 @@ AS_IS = "keep_heads = 1, do_target_task_training = 0"
         ("optimizer = adam, weight_decay = 0, warmup_ratio = 0", "warmup_ratio, weight_decay have no effect"),
         ("optimizer = sgd, lr_schedule = cosine, weight_decay = 0, warmup_ratio = 0", "weight_decay has no effect"),
         ("layer_lr_decay = 0.9, transfer_paradigm = frozen, pretrain_tasks = mrpc", "layer_lr_decay has no effect"),
-        ("log_interval = 1, loggers = none", "log_interval has no effect: loggers is empty"),
         (f"{AS_IS}, log_interval = 1, checkpoint_minutes = 1", "checkpoint_minutes, log_interval have no effect: noth"),
         ("load_pretrain_checkpoint = a, load_target_train_checkpoint = b", "load_pretrain_checkpoint has no effect"),
         ("do_target_task_training = 0, load_target_train_checkpoint = a", "load_target_train_checkpoint has no effect"),

@@ -307,7 +307,7 @@ def test_kept_heads_resume_and_keep_their_bits_on_two_replicas(lab, fine_tuned):
     whole = lab.run(*settings, "run_name = whole, select = last")
     with support.stopped_at_step(3):
         lab.run(*settings, "select = last")
-    with pytest.raises(nlpmt.UserError, match="load_pretrain_checkpoint"):
+    with pytest.raises(nlpmt.UserError, match=r"start afresh\.$"):  # it has selected no checkpoint yet
         lab.run(*settings)
     resumed = lab.run(*settings, "select = last, strategy = dp, replicas = 2")
     assert resumed["scored_with"] == whole["scored_with"]
