@@ -18,7 +18,7 @@ _ARROW_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool"}
 _JSON = json.JSONEncoder(separators=(",", ":"))
 
 
-class Table:
+class DataInMemory:
     """Data in memory. Its `digest` covers the column names, the class names and the cells, and no frame's index."""
 
     def __init__(self, data: Any, key: str) -> None:

@@ -29,7 +29,7 @@ class Source(NamedTuple):
     parquet: Path | None  # it has a row's cells in their own types, at the row's `place`
 
 
-class TableRow(NamedTuple):
+class InputRow(NamedTuple):
     source: Source
     place: int | str
     cells: Mapping[Heading, Any]
@@ -79,15 +79,15 @@ class TaskRows:
                 self._shares_records |= example.where == before
                 before = example.where
 
-    def rows(self) -> Iterator[TableRow]:
+    def rows(self) -> Iterator[InputRow]:
         """A record without an example gets empty cells, and one with several is repeated for each."""
         for record, found in self._matched():
             if not found:
-                yield from (TableRow(record.source, row.place, row.cells, {}) for row in record.rows)
+                yield from (InputRow(record.source, row.place, row.cells, {}) for row in record.rows)
             for own in found:
                 which = {f"example_{name}": own.example.get(name) for name in self._telling_fields}
                 for row, cells in zip(record.rows, _by_row(own, record.rows), strict=False):
-                    yield TableRow(record.source, row.place, row.cells, {self.task.name: which | cells})
+                    yield InputRow(record.source, row.place, row.cells, {self.task.name: which | cells})
 
     @cached_property
     def _telling_fields(self) -> list[str]:
@@ -136,7 +136,7 @@ class TaskRows:
                 yield _InputRecord(reading.where(record), source, rows)
 
 
-def side_by_side(tasks: Sequence[TaskRows]) -> Iterator[TableRow]:
+def side_by_side(tasks: Sequence[TaskRows]) -> Iterator[InputRow]:
     """The rows of the input, with the cells that each task adds."""
     for number, (first, *others) in enumerate(zip_longest(*(own.rows() for own in tasks)), 1):
         for own, row in zip(tasks[1:], others, strict=True):

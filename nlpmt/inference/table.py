@@ -22,7 +22,7 @@ from nlpmt.data.readers.numbers import readings
 from nlpmt.data.readers.source import open_bytes
 from nlpmt.inference.cell_types import ColumnType, as_text, plain_values
 from nlpmt.inference.output import Output
-from nlpmt.inference.rows import TableRow
+from nlpmt.inference.rows import InputRow
 
 ROWS_AT_ONCE = 4096
 
@@ -42,7 +42,7 @@ class _Chunk(NamedTuple):
         return self.columns.get(key, [None] * self.size)
 
 
-def write_table(output: Output, rows: Callable[[], Iterable[TableRow]], tasks: Sequence[str]) -> None:
+def write_table(output: Output, rows: Callable[[], Iterable[InputRow]], tasks: Sequence[str]) -> None:
     """The rows are read twice, since any of them may bring another column, or a value of another type."""
     types: dict[_Column, ColumnType] = defaultdict(ColumnType)
     metadata = []
@@ -117,7 +117,7 @@ def _write_parquet(
             writer.write_table(pa.table([array(chunk.column(key), own) for key, own in types.items()], schema=schema))
 
 
-def _chunks(rows: Iterable[TableRow]) -> Iterator[_Chunk]:
+def _chunks(rows: Iterable[InputRow]) -> Iterator[_Chunk]:
     for (_, path), group in groupby(rows, attrgetter("source")):
         stored = _StoredRows(path) if path else None
         while some := list(islice(group, ROWS_AT_ONCE)):

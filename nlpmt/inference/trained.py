@@ -10,7 +10,7 @@ from typing import Any
 
 from nlpmt.data import Example
 from nlpmt.data.readers.parquet import names_of
-from nlpmt.data.tables import Table, features_of
+from nlpmt.data.tables import DataInMemory, features_of
 from nlpmt.inference import scoring
 from nlpmt.inference.stored import StoredRun
 from nlpmt.inference.streams import examples_in
@@ -80,5 +80,5 @@ def _examples(task: Task, inputs: Any) -> AbstractContextManager[Iterator[Exampl
 def _with_class_names(task: Task, dataset: Any) -> Iterator[Iterator[Example]]:
     """A Dataset's rows hold the numbers of their classes, so it is read as it would be for training."""
     with TemporaryDirectory(prefix="nlpmt-") as scratch:
-        Table(dataset, "inputs").write(path := Path(scratch, "inputs.parquet"))
+        DataInMemory(dataset, "inputs").write(path := Path(scratch, "inputs.parquet"))
         yield examples_of(task, [reading_of(task, InputFile(path, "inputs"), Path(scratch))])

@@ -6,9 +6,8 @@ from typing import Any
 from nlpmt.batch import Batch, HeadOutput
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.kinds.shared.labelled import CrossEntropy, LabelledDeclaration, SingleLabelTask
-from nlpmt.kinds.shared.sequence_export import sequence_form
+from nlpmt.kinds.shared.sequence_export import problem_types, sequence_form
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
-from nlpmt.model.stock import problem_types
 from nlpmt.tasks import register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels

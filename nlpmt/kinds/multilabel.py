@@ -25,12 +25,11 @@ from nlpmt.kinds.shared import sections
 from nlpmt.kinds.shared.flags import flag_in, flagged
 from nlpmt.kinds.shared.labelled import LabelledDeclaration, LabelledTask
 from nlpmt.kinds.shared.overviews import SEPARATORS, NamedLabels, about_blanks, named_counts, one_hot
-from nlpmt.kinds.shared.sequence_export import sequence_form
+from nlpmt.kinds.shared.sequence_export import problem_types, sequence_form
 from nlpmt.metrics import Metric, Tally
 from nlpmt.metrics.classes import PerClass, per_class
 from nlpmt.metrics.sets import label_set, set_metrics, sides
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, SequenceScorer
-from nlpmt.model.stock import problem_types
 from nlpmt.tasks import Declaration, as_tuple, gold, is_list, register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.labels import distinct_labels, label_ids, label_key

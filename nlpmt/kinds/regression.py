@@ -12,11 +12,10 @@ from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.data.dataset import Dataset
 from nlpmt.kinds.shared import sections
-from nlpmt.kinds.shared.sequence_export import sequence_form
+from nlpmt.kinds.shared.sequence_export import problem_types, sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import REGRESSION_METRICS
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
-from nlpmt.model.stock import problem_types
 from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm
 from nlpmt.tasks.missing import markers_of, remedy_for

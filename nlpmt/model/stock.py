@@ -35,16 +35,6 @@ def fine_tuned_for(config: Any) -> str | None:
     return next((purpose for purpose in purposes if f"For{purpose}" in classes), None)
 
 
-def problem_types(config: Any) -> tuple[str, ...]:
-    """What a saved sequence classifier may have learnt. One that does not say is judged by its number of outputs."""
-    if fine_tuned_for(config) != "SequenceClassification":
-        return ()
-    if config.num_labels == 1:
-        return ("regression",) if config.problem_type in (None, "regression") else ()
-    either = ("single_label_classification", "multi_label_classification")
-    return tuple(name for name in either if config.problem_type in (None, name))
-
-
 def own_classes(config: Any) -> list[str]:
     """The model classes that come with the model and not with transformers, each as `module.Class`."""
     classes = getattr(config, "auto_map", None) or {}

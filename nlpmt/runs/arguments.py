@@ -15,7 +15,7 @@ from nlpmt.config import Config
 from nlpmt.config.dicts import NameData, as_text, dotted
 from nlpmt.config.hocon.nodes import KeyPath
 from nlpmt.config.hocon.statements import BUNDLED
-from nlpmt.data.tables import Table
+from nlpmt.data.tables import DataInMemory
 from nlpmt.errors import ConfigError
 
 Files = str | Path | Mapping[str, Any] | Sequence[str | Path | Mapping[str, Any]]
@@ -29,15 +29,15 @@ def as_on_command_line(
 ) -> tuple[list[str], list[str]]:
     """The --config and --overrides that mean the same. With data, `read` first finds the folder, and any mistake."""
     sources, changes = _listed(config_files, "config_files"), _listed(overrides, "overrides")
-    tables: dict[tuple[KeyPath, int], Table] = {}
+    tables: dict[tuple[KeyPath, int], DataInMemory] = {}
     folder = Path()
 
-    def file_of(key: KeyPath, table: Table) -> str:
+    def file_of(key: KeyPath, table: DataInMemory) -> str:
         return str(folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', key[1])}-{key[2]}-{table.digest[:16]}.parquet")
 
     def name_data(key: KeyPath, data: Any) -> str:
         if (key, id(data)) not in tables:
-            tables[key, id(data)] = Table(data, dotted(key))
+            tables[key, id(data)] = DataInMemory(data, dotted(key))
         return file_of(key, tables[key, id(data)])
 
     arguments = _arguments(sources, changes, name_data)
@@ -88,7 +88,7 @@ def _listed(value: Any, argument: str) -> list[Any]:
     return [item if isinstance(item, Mapping) else os.fspath(item) for item in items]
 
 
-def _store(table: Table, path: Path) -> None:
+def _store(table: DataInMemory, path: Path) -> None:
     """Equal data gets equal bytes under any release of pyarrow: that is how two tasks are seen to share their rows."""
     with storage.writing_to(path.parent, "Set another project_dir."):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ import pytest
 import nlpmt
 from nlpmt import cli
 from nlpmt.benchmarks.download.folder import MANIFEST as DOWNLOADS
-from nlpmt.inference.export import RECORD as EXPORT
+from nlpmt.inference.arguments import EXPORT_RECORD as EXPORT
 from tests.inference.runs import snapshot
 
 RUN = "runs/stored/finished"

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from nlpmt.data import read_records, tables
-from nlpmt.data.tables import Table
+from nlpmt.data.tables import DataInMemory
 from nlpmt.errors import BadRow, DataError
 
 ROWS = [{"text": "007", "label": 1, "tags": ["a", "b"]}, {"text": "NA", "label": 0, "tags": []}]
@@ -21,14 +21,14 @@ ROWS = [{"text": "007", "label": 1, "tags": ["a", "b"]}, {"text": "NA", "label":
 @pytest.fixture
 def stored(tmp_path):
     def store(data):
-        Table(data, "data").write(tmp_path / "data.parquet")
+        DataInMemory(data, "data").write(tmp_path / "data.parquet")
         return list(read_records(tmp_path / "data.parquet"))
 
     return store
 
 
 def digest(data):
-    return Table(data, "data").digest
+    return DataInMemory(data, "data").digest
 
 
 def column(records, name):
@@ -53,8 +53,8 @@ def test_the_hash_is_the_same_in_a_new_process_that_has_neither_pandas_nor_datas
     rows = "[{'text': 'é', 'labels': {'a', 'b', 'c', 'd', 'e'}, 'unused': object()}]"
     code = f"""
 import sys
-from nlpmt.data.tables import Table
-print(Table({rows}, 'data').digest, *{{'pandas', 'datasets'}} & set(sys.modules))"""
+from nlpmt.data.tables import DataInMemory
+print(DataInMemory({rows}, 'data').digest, *{{'pandas', 'datasets'}} & set(sys.modules))"""
     found = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, text=True)
     assert found.strip() == digest(eval(rows))
 
@@ -140,7 +140,7 @@ def test_a_dataset_is_read_in_its_own_order_with_its_class_names(stored):
 )
 def test_what_is_no_table_is_refused(make, message):
     with pytest.raises(DataError, match=rf"^tasks\.t\.val.*{message}"):
-        Table(make(datasets.Dataset.from_list(ROWS)), "tasks.t.val")
+        DataInMemory(make(datasets.Dataset.from_list(ROWS)), "tasks.t.val")
 
 
 def test_the_hash_never_changes_since_default_run_names_depend_on_it():

@@ -6,10 +6,11 @@ from tempfile import TemporaryDirectory
 import torch
 
 from nlpmt.batch import cut
-from nlpmt.inference.conversion import TOLERANCE, stock_model
+from nlpmt.inference.conversion import stock_model
 from nlpmt.model import ForwardSpec
 from nlpmt.model.backbone import quiet_transformers
 from nlpmt.model.classifiers import token_scorer
+from nlpmt.runs.stock_models import TOLERANCE
 from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from tests import support
 from tests.model.test_encoder import Toy, build

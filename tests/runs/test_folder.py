@@ -109,7 +109,7 @@ def test_a_named_run_follows_its_renamed_file(lab):
 
 
 def test_running_out_of_memory_in_a_validation_loses_no_step(lab, monkeypatch):
-    def exhausted(*_):
+    def exhausted(*_, **__):
         raise MemoryError
 
     with monkeypatch.context() as patched, pytest.raises(MemoryError):

@@ -6,11 +6,22 @@ from typing import Any
 from torch import Tensor
 
 from nlpmt.data import Example, Tokenizer
+from nlpmt.model.stock import fine_tuned_for
 from nlpmt.tasks import Task, hf_export
 from nlpmt.tasks.hf_export import ExportForm, probe_pairs, probe_text, probe_texts
 from nlpmt.tasks.inputs.fields import Fields
 
 _LONGEST_PROBE = 1024
+
+
+def problem_types(config: Any) -> tuple[str, ...]:
+    """What a saved sequence classifier may have learnt. One that does not say is judged by its number of outputs."""
+    if fine_tuned_for(config) != "SequenceClassification":
+        return ()
+    if config.num_labels == 1:
+        return ("regression",) if config.problem_type in (None, "regression") else ()
+    either = ("single_label_classification", "multi_label_classification")
+    return tuple(name for name in either if config.problem_type in (None, name))
 
 
 def sequence_form(
