@@ -7,18 +7,14 @@ from nlpmt import ClassificationTask, Example
 from nlpmt.catalogue import task_classes
 from nlpmt.testing import check_task
 from tests import support
-from tests.benchmarks import reading_samples, samples
+from tests.benchmarks.built_in import BUILT_IN, write_all_samples
 
-BUILT_IN = sorted(name for name, cls in task_classes({}).items() if cls.__module__.startswith("nlpmt."))
 ONE_OF_EACH_FAMILY = ["cola", "sts-b", "copa", "winograd-coreference", "multirc", "record", "qamr", "ccg"]
 
 
 @pytest.fixture(scope="module")
 def data_dir(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("samples")
-    samples.write_samples(folder)
-    reading_samples.write_samples(folder)
-    return folder
+    return write_all_samples(tmp_path_factory.mktemp("samples"))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

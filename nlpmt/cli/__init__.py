@@ -5,7 +5,6 @@ Commands import what they need when they run, so that `--help` and a config's sy
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from nlpmt import interrupts, storage

@@ -57,12 +57,16 @@ def _default(settings: Mapping[str, Any], setting: str) -> Any:
     return None if key is None else _plain(key.default)
 
 
+def loaded_weights(config: Config) -> list[object]:
+    """Where the scored weights come from, for a name's hash. Keys that released names lack count only if set."""
+    later = filter(None, [config.load_pretrain_checkpoint, config.untrained_heads])
+    return [config.load_target_train_checkpoint, config.load_eval_checkpoint, *later]
+
+
 def default_run_name(config: Config) -> str:
     """The tasks and a hash of the settings, so that a repeated command resumes and a changed one starts afresh."""
     files = {task: (own.train, own.val) for task, own in config.declarations.items() if task in config.task_options}
-    loaded = config.load_target_train_checkpoint, config.load_eval_checkpoint
-    facts: list[object] = [chosen_settings(config), files, *loaded]
-    facts += filter(None, [config.load_pretrain_checkpoint, config.untrained_heads])  # released names lack these
+    facts = [chosen_settings(config), files, *loaded_weights(config)]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
     lists = [tasks for tasks in dict.fromkeys((config.pretrain_tasks, config.target_tasks)) if tasks]
     stem = "_to_".join("+".join(tasks) if len(tasks) <= 3 else f"{len(tasks)}-tasks" for tasks in lists)

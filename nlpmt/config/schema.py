@@ -312,11 +312,6 @@ class Config:
     arguments: tuple[str, ...] = field(default=(), compare=False)
 
     @property
-    def keep_heads(self) -> bool:
-        """Whether any task keeps its head."""
-        return any(options.keep_heads for options in self.task_options.values())
-
-    @property
     def untrained_heads(self) -> tuple[str, ...]:
         """The kept heads that this command scores and does not train. Unless the run has, they stand as they came."""
         heads = {self.task_options[task].use_classifier or task for task in self.evaluated_tasks}

@@ -1,6 +1,5 @@
 """Exports a run as a Hugging Face folder, which is kept only if it gives the run's own outputs."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from nlpmt.inference.arguments import EXPORT_FORMAT, EXPORT_RECORD, check_export
 from nlpmt.inference.conversion import encoder_form, largest_gap, stock_model
 from nlpmt.inference.stored import StoredRun
 from nlpmt.model.backbone import quiet_transformers
+from nlpmt.runs.stock_models import tokenizer_for, unusual_settings
 from nlpmt.tasks import Task
 from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.version import __version__
@@ -67,10 +67,7 @@ def _with_head(run: StoredRun, task: Task, to: Path) -> dict[str, Any]:
     try:
         return _write(run, task, head, form, to)
     except NotExportable as reason:
-        options = run.task(task.head_name).options.head
-        chosen = {key: getattr(options, key) for key in ("classifier", "pool_type")}
-        chosen["transformers_max_layer"] = run.config.encoder.transformers_max_layer
-        causes = ", ".join(f"{key} = {value}" for key, value in chosen.items() if value not in ("auto", None))
+        causes = unusual_settings(run.task(task.head_name).options.head, run.config.encoder)
         raise NotExportable(f"{reason} (it was trained with {causes})" if causes else str(reason)) from None
 
 
@@ -78,9 +75,7 @@ def _write(run: StoredRun, task: Task, head: nn.Module | None, form: ExportForm,
     from transformers.pipelines import get_supported_tasks
 
     encoder = run.model(task).encoder
-    tokenizer = copy.deepcopy(run.backbone.tokenizer)
-    tokenizer.model_max_length = form.max_length
-    tokenizer.padding_side = tokenizer.truncation_side = "right"
+    tokenizer = tokenizer_for(form, run.backbone.tokenizer)
     with storage.writing_to(f"--to {to}", "Name another folder."), quiet_transformers(), storage.atomic(to) as scratch:
         scratch.mkdir()
         stock_model(run.backbone, encoder, head, form).save_pretrained(scratch)

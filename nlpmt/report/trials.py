@@ -27,6 +27,7 @@ _NONE_IF_ABSENT = ("folds", "positive_label")
 _IF_ABSENT = dict.fromkeys(_NONE_IF_ABSENT) | {"keep_heads": False}
 _TRAINING_IF_ABSENT = {"lr_schedule": None, "layer_lr_decay": 1}
 _TRAINING_ONLY = {*_PRETRAINING_KEYS, "examples_per_update", "data_fraction", "dropout", "class_weights"}
+_TRAINING_ONLY |= {"checkpoint step"}
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def _training(
     own["checkpoint step"] = weights.step
     seeds, stages = start.seeds if start else (), start.stages if start else ()
     if weights.phase != PRETRAIN and tasks[0] in run.results.get("untrained", ()):
-        own = {key: value for key, value in own.items() if key not in {*_TRAINING_ONLY, "checkpoint step"}}
+        own = {key: value for key, value in own.items() if key not in _TRAINING_ONLY}
         route, seeds = f"{UNTRAINED} {after}", seeds or (settings["random_seed"],)
     else:
         seeds, stages = (settings["random_seed"], *seeds), (*stages, " + ".join(tasks))

@@ -1,6 +1,5 @@
 """Tells how to go on from a run that refuses to resume under other settings."""
 
-import json
 import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from nlpmt.config import Config
 from nlpmt.config.dicts import dotted
+from nlpmt.config.dump import format_value
 from nlpmt.run_files import PRETRAIN, phase_for
 from nlpmt.tasks.declared import holds_out
 from nlpmt.training.checkpoints import CheckpointStore, DamagedCheckpoint
@@ -25,7 +25,8 @@ def advice(config: Config, stores: Mapping[str, CheckpointStore], changed: Colle
         return afresh
     switches = ["keep_heads", "validate_at_start"]
     switches += [dotted((task, "keep_heads")) for task, block in config.task_blocks.items() if "keep_heads" in block]
-    overrides = ", ".join([_place(config), *(f"{key} = 1" for key in switches), f"{start} = {_quoted(config.run_dir)}"])
+    loading = f"{start} = {format_value(config.run_dir)}"
+    overrides = ", ".join([_place(config), *(f"{key} = 1" for key in switches), loading])
     return (
         f"{afresh} Or go on from this run's encoder and heads, in a new run whose epochs and steps count from there. "
         "From Python, add the last overrides of this command to your own:\n  "
@@ -56,10 +57,6 @@ def _start(config: Config, phases: list[str], changed: Collection[str]) -> str |
 
 def _place(config: Config) -> str:
     ending = next(f"-{number}" for number in count(2) if not Path(f"{config.run_dir}-{number}").exists())
-    name = f"run_name = {_quoted(config.run_name.rstrip('/') + ending)}"
+    name = f"run_name = {format_value(config.run_name.rstrip('/') + ending)}"
     follows_name = config.run_dir == config.project_dir / config.exp_name / config.run_name
-    return name if follows_name else f"{name}, run_dir = {_quoted(f'{config.run_dir}{ending}')}"
-
-
-def _quoted(text: object) -> str:
-    return json.dumps(str(text), ensure_ascii=False)
+    return name if follows_name else f"{name}, run_dir = {format_value(f'{config.run_dir}{ending}')}"

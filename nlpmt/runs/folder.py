@@ -15,17 +15,7 @@ from nlpmt.config import Config, chosen_settings, defining_settings, dump_config
 from nlpmt.console import log
 from nlpmt.errors import UserError
 from nlpmt.model import Backbone
-from nlpmt.run_files import (
-    CHECKPOINTS,
-    DATA_RULES,
-    ENCODER,
-    FORMAT,
-    LOCK,
-    PARAMS,
-    RECORD,
-    RESULTS,
-    target_phase_name,
-)
+from nlpmt.run_files import CHECKPOINTS, DATA_RULES, ENCODER, FORMAT, LOCK, PARAMS, RECORD, RESULTS, target_phase_name
 from nlpmt.runs import continuation
 from nlpmt.runs.arithmetic import differences
 from nlpmt.runs.reader import RunReader, UnreadableFile, arithmetic_in
@@ -85,7 +75,7 @@ class RunFolder(RunReader):
 
     def compare(self) -> Config:
         """Refuse the folder if it holds another run. Returns the config, with a drawn seed in place of -1."""
-        if self._holds_a_run():
+        if self.holds_a_run():
             try:
                 self.record = self.read(RECORD)
             except UnreadableFile as error:
@@ -132,7 +122,7 @@ class RunFolder(RunReader):
 
     def store_encoder(self, backbone: Backbone) -> None:
         """Save the encoder's config and tokenizer, so that the run can predict without the hub."""
-        if not self._holds_a_run():  # a failed attempt may have left another model's
+        if not self.holds_a_run():  # a failed attempt may have left another model's
             storage.remove(self.path / ENCODER)
         if not (self.path / ENCODER).exists():
             with storage.atomic(self.path / ENCODER) as scratch:
@@ -140,7 +130,7 @@ class RunFolder(RunReader):
                 if backbone.options.lora:  # its checkpoints hold only the adapters
                     backbone.save_weights(scratch)
 
-    def _holds_a_run(self) -> bool:
+    def holds_a_run(self) -> bool:
         """The name of a run that failed before its first checkpoint is free for another run."""
         return bool(self.phases()) or self.results_path.exists()
 

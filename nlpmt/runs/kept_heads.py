@@ -1,7 +1,6 @@
 """The heads that `keep_heads` takes from a fine-tuned `input_module`, or from a run's checkpoint."""
 
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -83,9 +82,7 @@ class KeptHead:
             if len(targets) == len(sources) + 1 and targets[-1].ndim == 1:  # a decoder's classifier has no bias
                 sources.append(nn.Parameter(torch.zeros_like(targets[-1])))
             stock_models.copy_layers(sources, targets, 1 / form.scale, theirs)
-            tokenizer = copy.deepcopy(self.backbone.tokenizer)
-            tokenizer.model_max_length = form.max_length
-            tokenizer.padding_side = tokenizer.truncation_side = "right"
+            tokenizer = stock_models.tokenizer_for(form, self.backbone.tokenizer)
             stock_models.probe_gap(model, task, data.tokenizer, form, theirs.eval(), tokenizer)
         except NotExportable as reason:
             causes = stock_models.unusual_settings(task.options.head, self.backbone.options)
@@ -93,8 +90,8 @@ class KeptHead:
         self._converted = {name: tensor for name, tensor in model.weights().items() if name.startswith("heads.")}
 
     @torch.no_grad()
-    def load_into(self, model: MultiTaskModel) -> None:
-        tensors = self.checkpoint.tensors() if self.checkpoint else self._converted
+    def load_into(self, model: MultiTaskModel, read: Callable[[Checkpoint], Mapping[str, Tensor]]) -> None:
+        tensors = read(self.checkpoint) if self.checkpoint else self._converted
         model.load_weights(tensors, [self.task.name], self, with_encoder=False)
         if self.match and list(self.match.rows) != sorted(self.match.rows):
             head = model.branch(self.task.name).head

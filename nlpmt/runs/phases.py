@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import WeakSet
 
@@ -78,7 +78,7 @@ class Experiment:
                     kept.convert(self._unused_encoder, plan.data[head])
             if self.config.devices.shards:
                 self._check_same_bits(self._unused_encoder, results.arithmetic)
-            with Loggers(self.config, self.strategy.is_main) as loggers:
+            with Loggers(self.config, self.strategy.is_main, self.folder.holds_a_run()) as loggers:
                 for phase in plan.phases:
                     self._train(phase, loggers)
                 for head in plan.starts.untrained:
@@ -260,13 +260,14 @@ class Experiment:
         encoder, self._unused_encoder = self._unused_encoder or self.run_plan.load_encoder(), None
         model = self.run_plan.build_model(encoder, heads, checkpoint, loaded)
         self._live_encoders.add(encoder)
+        read = cache(Checkpoint.tensors)  # the encoder and the kept heads mostly come from one file
         if checkpoint:
             tasks = [self.run_plan.tasks[head] for head in loaded]
             check_fit(checkpoint, self.run_plan.backbone, tasks, encoder.checksum)
-            model.load_weights(checkpoint.tensors(), loaded, checkpoint)
+            model.load_weights(read(checkpoint), loaded, checkpoint)
         for head in heads:
             if head not in loaded and (kept := self.run_plan.starts.kept.get(head)):
-                kept.load_into(model)
+                kept.load_into(model, read)
         return model
 
     def _prune_checkpoints(self) -> None:

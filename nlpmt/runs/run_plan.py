@@ -72,10 +72,13 @@ class RunPlan:
             _prepare(self.data[name], self.splits.get(name, ()))
         for name, checkpoint in stored.items():
             check_fit(checkpoint, self.backbone, [tasks[name]])
-        self.phases: list[Phase] = [pretraining_phase(config, self.data)] if self.pretrained else []
-        self.phases += [target_phase(config, self.data[name]) for name in self.targets]
-        self.phases = [
-            replace(phase, counts_start=not starts.begins_in_part(self.heads_of(phase.tasks))) for phase in self.phases
+        self._plan_phases(config, self.data)
+
+    def _plan_phases(self, config: Config, data: Mapping[str, TaskData]) -> None:
+        phases = [pretraining_phase(config, data)] if self.pretrained else []
+        phases += [target_phase(config, data[name]) for name in self.targets]
+        self.phases: list[Phase] = [
+            replace(phase, counts_start=not self.starts.begins_in_part(self.heads_of(phase.tasks))) for phase in phases
         ]
         self._warn_of_limits()
 

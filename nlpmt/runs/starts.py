@@ -35,7 +35,7 @@ class Starts:
         self.heads = sorted({*pretrained, *targets, *self.untrained})
         self._starting = [head for head in self.heads if head in pretrained or head not in self._own]
         self.kept: dict[str, KeptHead] = {}
-        self._others: dict[str, KeptHead] = {}  # that a task does not keep, or that are not there
+        self._found: dict[str, KeptHead] = {}  # also those that a task does not keep, or that are not there
 
     @cached_property
     def first(self) -> CheckpointSource | None:
@@ -62,14 +62,15 @@ class Starts:
     def begins_in_part(self, heads: Collection[str]) -> bool:
         """Whether `keep_heads` is on in a phase with these heads, and yet one of them is new."""
         asked = any(self.tasks[head].options.keep_heads for head in heads)
-        return asked and any(head in self._others and head in self._starting for head in heads)
+        return asked and any(head not in self.kept and head in self._starting for head in heads)
 
     def find_heads(self, backbone: Backbone) -> None:
         for head in self.heads:
             if checkpoint := self.loaded(head):
                 check_fit(checkpoint, backbone, [])
-            found = KeptHead(self.tasks[head], backbone, checkpoint)
-            (self.kept if found.exists and found.task.options.keep_heads else self._others)[head] = found
+            found = self._found[head] = KeptHead(self.tasks[head], backbone, checkpoint)
+            if found.exists and found.task.options.keep_heads:
+                self.kept[head] = found
             if head in self.untrained and not found.exists:
                 raise ConfigError(
                     f"{head} is to be scored as it stands, but {_lack(found)}. Switch on its training, or choose a "
@@ -89,7 +90,7 @@ class Starts:
     def remarks(self) -> Iterator[tuple[int, str]]:
         """Lines for the log, each with its level."""
         for head in self._starting:
-            found = self.kept.get(head) or self._others[head]
+            found = self._found[head]
             if head in self.kept:
                 kept = f"{head} keeps the head of {found}. {found.match or ''}".strip()
                 if found.match and found.match.is_guess:
@@ -106,7 +107,7 @@ class Starts:
                 dropped, key = f"{head} gets a new head, and that of {found} is dropped.", f"{head}." * chosen
                 yield INFO if chosen else WARNING, f"{dropped} To go on from that one, set {key}keep_heads = 1."
         if self._starting:
-            yield from self._unclaimed([self.kept.get(head) or self._others[head] for head in self._starting])
+            yield from self._unclaimed([self._found[head] for head in self._starting])
 
     def _trained_apart(self, absent: KeptHead) -> Path | None:
         """The loaded run's target training of this task, where the run starts from another of its phases."""

@@ -1,5 +1,6 @@
 """Pairs a head's tensors with those of a stock transformers model, and measures whether the two give equal outputs."""
 
+import copy
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,6 +44,14 @@ def copy_layers(sources: list[nn.Parameter], targets: list[nn.Parameter], scale:
     last_layer = max((number for number, parameter in enumerate(sources) if parameter.ndim > 1), default=0)
     for number, (target, source) in enumerate(zip(targets, sources, strict=True)):
         target.copy_(source * scale if number >= last_layer else source)
+
+
+def tokenizer_for(form: ExportForm, stock_tokenizer: Any) -> Any:
+    """A copy that cuts and pads as the run does."""
+    tokenizer = copy.deepcopy(stock_tokenizer)
+    tokenizer.model_max_length = form.max_length
+    tokenizer.padding_side = tokenizer.truncation_side = "right"
+    return tokenizer
 
 
 def unusual_settings(head: HeadOptions, encoder: EncoderOptions) -> str:

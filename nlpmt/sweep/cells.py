@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nlpmt.catalogue import create_tasks, task_names
 from nlpmt.config import Config, Layers, TaskNames, build_config, chosen_settings, keys, read_layers
 from nlpmt.config.hocon.nodes import Block, KeyPath, Text, is_null
-from nlpmt.config.identity import default_run_name
+from nlpmt.config.identity import default_run_name, loaded_weights
 from nlpmt.config.notes import unused_settings
 from nlpmt.config.schema import SCHEDULED_OPTIMIZERS
 from nlpmt.config.values import convert
@@ -145,9 +145,7 @@ class Cells:
         # Defaults are left out of the hash, so that a release with a new key still finds earlier runs.
         chosen = chosen_settings(config)
         changes = {path: value for path, value in changes.items() if concerns(path)}
-        loaded = config.load_target_train_checkpoint, config.load_eval_checkpoint
-        facts: list[object] = [self._prefix, config.devices.precision, *loaded]
-        facts += filter(None, [config.load_pretrain_checkpoint, config.untrained_heads])  # released names lack these
+        facts = [self._prefix, config.devices.precision, *loaded_weights(config)]
         key = digest(chosen, facts, sorted(changes.items()))[:10]
 
         settings = chosen | {".".join(path): value for path, value in changes.items()}

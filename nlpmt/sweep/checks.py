@@ -16,7 +16,6 @@ from nlpmt.process_state import attribute
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.sweep.cells import Cell, Cells, after_pretraining, with_run_dir
 from nlpmt.sweep.spec import errors_name_cell
-from nlpmt.training.phase import pretraining_phase, target_phase
 
 JOBS_DIR = ".sweep"
 PROGRESS_SECONDS = 5.0
@@ -56,9 +55,7 @@ class _SharedPlan(RunPlan):
         for name, own in data.items():
             own.task = copy(own.task)
             own.task.options = config.task_options[name]
-        self.phases = [pretraining_phase(config, data)] if self.pretrained else []
-        self.phases += [target_phase(config, data[name]) for name in self.targets]
-        self._warn_of_limits()
+        self._plan_phases(config, data)
         return replace(self._expected, phases={phase.name: phase.length for phase in self.phases})
 
 

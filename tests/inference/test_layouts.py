@@ -4,23 +4,17 @@ import shutil
 
 import pytest
 
-from nlpmt.catalogue import task_classes
 from nlpmt.errors import DataError
 from nlpmt.inference.streams import examples_in
 from nlpmt.tasks.inputs.objects import from_objects
 from nlpmt.tasks.preparation import adopt
 from tests import support
-from tests.benchmarks import reading_samples, samples
-
-BUILT_IN = {name: cls for name, cls in task_classes({}).items() if cls.__module__.startswith("nlpmt.")}
+from tests.benchmarks.built_in import BUILT_IN, write_all_samples
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("samples")
-    samples.write_samples(folder)
-    reading_samples.write_samples(folder)
-    return folder
+    return write_all_samples(tmp_path_factory.mktemp("samples"))
 
 
 def read(task, *paths):

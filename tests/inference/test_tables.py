@@ -15,14 +15,13 @@ import pytest
 
 import nlpmt
 from nlpmt import cli
-from nlpmt.catalogue import task_classes
 from nlpmt.inference import table
 from nlpmt.inference.rows import TaskRows
 from nlpmt.inference.streams import opened
 from nlpmt.tasks.preparation import adopt
 from nlpmt.training import evaluation
 from tests import support
-from tests.benchmarks import reading_samples, samples
+from tests.benchmarks.built_in import BUILT_IN, write_all_samples
 from tests.inference.runs import KINDS, write_jsonl
 
 
@@ -248,15 +247,10 @@ def test_an_input_that_is_edited_meanwhile_is_not_joined(run, command, tmp_path,
 
 # The join alone, with a stand-in for the model that predicts the example itself.
 
-BUILT_IN = {name: cls for name, cls in task_classes({}).items() if cls.__module__.startswith("nlpmt.")}
-
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("samples")
-    samples.write_samples(folder)
-    reading_samples.write_samples(folder)
-    return folder
+    return write_all_samples(tmp_path_factory.mktemp("samples"))
 
 
 def joined(task, *paths):

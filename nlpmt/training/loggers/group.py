@@ -12,17 +12,17 @@ from nlpmt import process_state, storage
 from nlpmt.config import Config, defining_settings
 from nlpmt.console import log
 from nlpmt.errors import RunError
-from nlpmt.run_files import CHECKPOINTS, CURVES, RESULTS, RUN_ID, TENSORBOARD
+from nlpmt.run_files import CURVES, RUN_ID, TENSORBOARD
 from nlpmt.training.loggers.base import LOGGERS, Logger
 
 
 class Loggers:
     """The loggers of one command, in the main process. They are closed with `results`, once that is set."""
 
-    def __init__(self, config: Config, is_main: bool) -> None:
+    def __init__(self, config: Config, is_main: bool, resumes: bool) -> None:
         self.interval = config.log_interval
         self.results: Mapping[str, Any] | None = None
-        self._config, self._run_dir, self._is_main = config, config.run_dir, is_main
+        self._config, self._run_dir, self._is_main, self._resumes = config, config.run_dir, is_main, resumes
         self._open: dict[str, Logger] = {}
         self._failed: set[str] = set()
         self._last_steps: dict[tuple[str, str], int] = {}  # by phase and curve
@@ -55,7 +55,7 @@ class Loggers:
     def _resume(self) -> str:
         """Find where each curve has got to, and return the run's id. A run that has stored nothing starts anew."""
         folder = self._run_dir
-        if not (any((folder / CHECKPOINTS).glob("*/step-*")) or (folder / RESULTS).exists()):
+        if not self._resumes:
             for name in (RUN_ID, CURVES, TENSORBOARD):
                 storage.remove(folder / name)
         for point in storage.mend_json_lines(folder / CURVES):
