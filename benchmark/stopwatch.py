@@ -22,7 +22,7 @@ def _end_turn(stage: str) -> None:
         _clock.end_turn(stage)
 
 
-def _timed_step(trainer: Trainer, *arguments: Any) -> float:
+def _timed_step(trainer: Trainer, *arguments: Any) -> str:
     loss = _step(trainer, *arguments)
     if trainer.progress.step % int(os.environ["TURN_STEPS"]) == 0:
         _end_turn("training")

@@ -80,6 +80,7 @@ Outputs = Mapping[str, Any]
 """What a head gives for each example: tensors and `Ragged`s whose rows are those of the batch."""
 
 HOST_COLUMNS = ("sequence_lengths", "position")  # control flow reads them, so they stay on the CPU to avoid a sync
+OWN_SEQUENCES = " sequences"  # after a head's name, a column of a joint batch that stays there too
 
 
 class HeadOutput(NamedTuple):
@@ -146,7 +147,8 @@ def model_inputs(batch: Batch, device: torch.device) -> Batch:
         return column.to(device) if isinstance(column, Ragged) else send(column, device)
 
     tensors = {name: column for name, column in batch.items() if isinstance(column, Tensor | Ragged)}
-    return {name: column if name in HOST_COLUMNS else placed(column) for name, column in tensors.items()}
+    stay = {name for name in tensors if name in HOST_COLUMNS or name.endswith(OWN_SEQUENCES)}
+    return {name: column if name in stay else placed(column) for name, column in tensors.items()}
 
 
 def on_host(result: HeadOutput) -> HeadOutput:
@@ -170,11 +172,18 @@ def gather(results: Sequence[HeadOutput]) -> HeadOutput:
     return HeadOutput(
         sum(result.loss_sum for result in results),
         sum(result.loss_count for result in results),
-        {name: _concatenate([outputs[name] for outputs in filled]) for name in dict.fromkeys(chain(*filled))},
+        {name: _concatenate(name, filled) for name in dict.fromkeys(chain(*filled))},
     )
 
 
-def _concatenate(columns: Sequence[Any]) -> Tensor | Ragged:
-    if isinstance(columns[0], Ragged):
-        return Ragged(torch.cat([part.values for part in columns]), torch.cat([part.lengths for part in columns]))
-    return torch.cat(list(columns))
+def _concatenate(name: str, shards: Sequence[Outputs]) -> Tensor | Ragged:
+    columns = [outputs[name] for outputs in shards if name in outputs]
+    if not isinstance(columns[0], Ragged):
+        return torch.cat([outputs[name] for outputs in shards])
+
+    def lengths(outputs: Outputs) -> Tensor:
+        """Of several heads, one may have no example in a shard."""
+        rows = len(next(iter(outputs.values())))
+        return outputs[name].lengths if name in outputs else columns[0].lengths.new_zeros(rows)
+
+    return Ragged(torch.cat([part.values for part in columns]), torch.cat([*map(lengths, shards)]))

@@ -26,8 +26,9 @@ from nlpmt.runs.entry import Files, Overrides, load_config
 from nlpmt.runs.predictions import StatsCollector
 from nlpmt.tasks import Task
 from nlpmt.tasks.preparation import TaskData
+from nlpmt.training.backprop import PartInputs
 from nlpmt.training.evaluation import Score, evaluate
-from nlpmt.training.update import PartInputs, Updater
+from nlpmt.training.update import Updater
 
 __all__ = ["check_task"]
 
@@ -127,7 +128,7 @@ class _Bench:
         self.model.train()
         for replicas in (1, 3):
             updater = Updater(self.model, self.strategy(replicas), TrainOptions())
-            [result] = updater.accumulate([self.batch], ForwardSpec(self.task.head_name, key=1))
+            [result] = updater.backprop.accumulate([self.batch], ForwardSpec(self.task.head_name, key=1))
             gradients = {name: p.grad for name, p in self.model.named_parameters() if p.grad is not None}
             outputs = {name: out.values if isinstance(out, Ragged) else out for name, out in result.outputs.items()}
             seen.append({f"the output {name}": out for name, out in outputs.items()} | gradients)
@@ -147,7 +148,8 @@ class _Bench:
         first = last = self.score()
         for step in range(1, max_steps + 1):
             self.model.eval()  # no dropout, and the key of evaluation: the very batch that is scored is learnt
-            updater([PartInputs([self.batch], ForwardSpec(self.task.head_name))], min(1.0, step / _STEPS_BETWEEN_LOOKS))
+            part = PartInputs([self.batch], ForwardSpec(self.task.head_name), {self.task.name: 1.0})
+            updater([part], min(1.0, step / _STEPS_BETWEEN_LOOKS))
             if step % _STEPS_BETWEEN_LOOKS == 0:
                 last = self.score()
                 if last.metrics["loss"] <= _OVERFITTED * first.metrics["loss"] and self.shows_it(first, last):

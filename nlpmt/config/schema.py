@@ -1,9 +1,9 @@
 """Every setting, with its type, default, range and meaning. Field names are the config keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 Split = Literal["train", "val", "test"]
 Optimizer = Literal[
@@ -193,6 +193,13 @@ class TrainOptions:
         return self.lr_schedule or ("linear" if self.optimizer in SCHEDULED_OPTIMIZERS else None)
 
 
+class HeadSet(NamedTuple):
+    """A declaration with `heads`. Each head is declared as a task of its own, named `<task>.<head>`."""
+
+    task: str
+    heads: tuple[tuple[str, Any], ...]  # sorted, each with its declaration
+
+
 @dataclass(frozen=True)
 class DeclarationKeys:
     """The keys of a task without code that no kind has to itself. A kind's own are fields of a subclass."""
@@ -229,6 +236,12 @@ class DeclarationKeys:
     )
     folds: int | None = run_key(None, "In place of `val`: cuts the training file into this many folds.", low=2)
     fold: int = run_key(0, "The fold that is held out for validation, counted from 0.", low=0)
+    _head_of: HeadSet | None = field(default=None, kw_only=True)
+
+
+def heads_by_task(declarations: Mapping[str, DeclarationKeys]) -> dict[str, tuple[str, ...]]:
+    sets = (own._head_of for own in declarations.values() if own._head_of)
+    return {task: tuple(name for name, _ in heads) for task, heads in sets}
 
 
 @dataclass(frozen=True)
@@ -247,6 +260,7 @@ class TaskOptions:
         None, "Keeps the `probabilities` of only this many classes, the likeliest.", low=1, off=(0, -1)
     )
     keep_heads: bool = run_key(False, "Takes the task's head from a fine-tuned `input_module`, or the loaded run.")
+    loss_weight: float = run_key(1.0, "Multiplies the loss of a task, or of one of its heads.", above=0)
 
 
 @dataclass(frozen=True)
@@ -275,6 +289,8 @@ class Config:
     weighting_method: str = run_key("proportional", "How often each pretraining task is drawn.")
     scaling_method: str = run_key("uniform", "How each pretraining task's loss is scaled.")
     early_stopping_method: str = run_key("auto", "`auto`, or the pretraining task whose metric `patience` watches.")
+    tasks_per_step: Literal["all"] | int = run_key(1, "How many pretraining tasks one update holds.", low=1)
+    balancer: str | None = run_key(None, "How the losses or gradients of an update's tasks and heads are combined.")
 
     load_model: bool = resumable_key(True, "Resumes from the run's own checkpoints; when off, finding any is an error.")
     load_pretrain_checkpoint: str | None = resumable_key(None, "A run or checkpoint to start joint training from.")
@@ -310,6 +326,23 @@ class Config:
     first_data_rules: bool = field(default=False, compare=False)
     # The --config files and the --overrides that it was read from, as arguments.
     arguments: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def heads(self) -> dict[str, tuple[str, ...]]:
+        """For each declaration with `heads`, the names of their tasks."""
+        return heads_by_task(self.declarations)
+
+    def trained_as(self, task: str) -> str:
+        """The name under which a task is drawn and has its target phase: for a head, that of its declaration."""
+        declaration = self.declarations.get(task)
+        return declaration._head_of.task if declaration and declaration._head_of else task
+
+    def together(self, tasks: Iterable[str]) -> dict[str, list[str]]:
+        """The tasks, grouped by `trained_as`."""
+        groups: dict[str, list[str]] = {}
+        for task in tasks:
+            groups.setdefault(self.trained_as(task), []).append(task)
+        return groups
 
     @property
     def untrained_heads(self) -> tuple[str, ...]:

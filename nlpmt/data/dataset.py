@@ -21,7 +21,8 @@ from nlpmt.hashing import to_unit
 CHUNK = 1024
 _MAX_RESIDENT_BYTES = 64 << 20
 _FLAGS = pa.list_(pa.uint32())  # the width, and then the places of the ones
-_NOT_TENSORS = ("examples", "info", "draw", "input_hash")
+ROW = "row in file"  # the column by which the examples of several heads are matched
+_NOT_TENSORS = ("examples", "info", "draw", "input_hash", ROW)
 _RESERVED = ("input_ids", "token_type_ids", "sequence_lengths", "position", "idx", *_NOT_TENSORS)
 
 
@@ -56,6 +57,7 @@ def write_dataset(
             texts = [example.to_json() for example in examples]
             columns = _columns(examples, texts, features, schema)
             columns["input_hash"] = pa.array(list(map(input_hash, examples)), pa.uint64())
+            columns[ROW] = pa.array([example._row for example in examples], pa.int64())
             rows = pa.record_batch(columns)
             schema = rows.schema
             writer = writer or pa.ipc.new_file(sink, schema)
@@ -118,7 +120,32 @@ def _numbers(name: str, values: list[Any], schema: pa.Schema | None) -> pa.Array
         raise DataError(f"The tensor {name!r} must be a number, or a flat list, of one type ({error}).") from error
 
 
-class Dataset:
+class Split:
+    """Examples by position."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def _hashes(self) -> np.ndarray:
+        """A hash of each example, or of its group."""
+        raise NotImplementedError
+
+    def fraction(self, share: float) -> np.ndarray:
+        """Positions of about that share of the examples: the same for every seed, and nested in any larger share."""
+        return np.arange(len(self)) if share >= 1 else np.flatnonzero(to_unit(self._hashes()) <= share)
+
+    def limited(self, limit: int | None, spread: bool) -> np.ndarray:
+        """The first `limit` positions, or with `spread` a fixed sample of that size; rounded up to whole groups."""
+        if limit is None or limit >= len(self):
+            return np.arange(len(self))
+        hashes = self._hashes()
+        order = np.argsort(hashes, kind="stable") if spread else np.arange(len(self))
+        while limit < len(self) and hashes[order[limit]] == hashes[order[limit - 1]]:
+            limit += 1
+        return np.sort(order[:limit])
+
+
+class Dataset(Split):
     """Random access to a written split."""
 
     def __init__(self, path: Path, summary: Summary, first: int = 0) -> None:
@@ -138,6 +165,10 @@ class Dataset:
     def __len__(self) -> int:
         return self.summary.examples
 
+    @property
+    def mean_tokens(self) -> float:
+        return self.summary.tokens / len(self)
+
     def batch(self, positions: Sequence[int] | np.ndarray) -> Batch:
         """The examples at these positions, in that order."""
         rows = pa.concat_batches([self._chunks[at // CHUNK].slice(at % CHUNK, 1) for at in map(int, positions)])
@@ -155,22 +186,7 @@ class Dataset:
         """A tensor that is one number for each example, or `input_hash`."""
         return np.concatenate([chunk[name].to_numpy() for chunk in self._chunks])
 
-    def fraction(self, share: float) -> np.ndarray:
-        """Positions of about that share of the examples: the same for every seed, and nested in any larger share."""
-        return np.arange(len(self)) if share >= 1 else np.flatnonzero(to_unit(self._hashes()) <= share)
-
-    def limited(self, limit: int | None, spread: bool) -> np.ndarray:
-        """The first `limit` positions, or with `spread` a fixed sample of that size; rounded up to whole groups."""
-        if limit is None or limit >= len(self):
-            return np.arange(len(self))
-        hashes = self._hashes()
-        order = np.argsort(hashes, kind="stable") if spread else np.arange(len(self))
-        while limit < len(self) and hashes[order[limit]] == hashes[order[limit - 1]]:
-            limit += 1
-        return np.sort(order[:limit])
-
     def _hashes(self) -> np.ndarray:
-        """A hash of each example, or of its group."""
         return self.column("draw")
 
 

@@ -40,7 +40,7 @@ class Encoder(nn.Module):
     def __init__(self, backbone: Backbone, longest: int, seed: int = 0, precision: str = "fp32") -> None:
         """`longest` is the most tokens that a sequence of this run may have, and `seed` initialises LoRA adapters."""
         super().__init__()
-        self.options = backbone.options
+        self.options, self.width = backbone.options, backbone.width
         self.model = _pretrained_encoder(backbone)
         self.checksum = _checksum(self.model)
         self.first_position, self.top_layer = backbone.first_position, backbone.top_layer

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from nlpmt.batch import Batch, HeadOutput, Ragged, size
 from nlpmt.errors import RunError, UserError
 from nlpmt.hashing import stable_key
+from nlpmt.joint_batch import LOSSES, HeadView, rows_of, spread
 from nlpmt.model.encoder import Encoder
 from nlpmt.model.head import Encoded, Head, module_key
 from nlpmt.model.layout import Layout
@@ -21,11 +22,22 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 @dataclass(frozen=True)
 class ForwardSpec:
-    """Which head a forward pass runs, its dropout seed, and whether the encoder gets gradients."""
+    """Which head a forward pass runs, its dropout seed, and whether the encoder gets gradients.
+
+    With `heads`, the batch is a joint one, and `head` names their declaration. The loss is then the sum of their loss
+    sums, each times its entry in `scales`.
+    """
 
     head: str
     key: int = 0  # a hash of the seed, phase and step in training, and a constant in evaluation
     train_encoder: bool = True
+    heads: tuple[str, ...] = ()
+    scales: tuple[float, ...] = ()
+    only_counts: bool = False  # the encoder does not run, and of the result only the heads' loss counts hold
+
+    @property
+    def branches(self) -> tuple[str, ...]:
+        return self.heads or (self.head,)
 
 
 class LayerMix(nn.Module):
@@ -68,20 +80,53 @@ class MultiTaskModel(nn.Module):
             self.heads[module_key(name)] = Branch(head, LayerMix(encoder.top_layer + 1) if mixed else None)
 
     def forward(self, batch: Batch, spec: ForwardSpec) -> HeadOutput:
-        branch, device = self.branch(spec.head), batch["input_ids"].values.device
+        branches, device = [self.branch(head) for head in spec.branches], batch["input_ids"].values.device
         if size(batch) == 0:
             return self._with_gradient(HeadOutput(0.0, 0.0, {}), spec, device)
-        cls_only = self.encoder.has_cls_only_path and branch.head.reads_only_first_tokens()
+        cls_only = self.encoder.has_cls_only_path and all(own.head.reads_only_first_tokens() for own in branches)
         layout = Layout(batch["sequence_lengths"], device, self.encoder.packed, cls_only)
         dropout_keys = DropoutKeys(spec.key, batch["position"], layout, keyed=self.encoder.options.split_invariant)
         # Entered here, inside the replica, since DataParallel does not pass the dtype on to its threads.
         autocast = torch.autocast(device.type, _DTYPES[self.precision]) if self.precision in _DTYPES else nullcontext()
         with using_keys(dropout_keys), autocast:
-            batch = branch.head.prepare(batch, dropout_keys)
+            if not spec.heads:
+                batch = branches[0].head.prepare(batch, dropout_keys)
             with torch.set_grad_enabled(torch.is_grad_enabled() and spec.train_encoder):
-                layers = self.encoder(batch, layout)
-            result = _checked(branch(layers, layout, batch), spec.head, size(batch))
+                layers = [] if spec.only_counts else self.encoder(batch, layout)
+            if spec.heads:
+                result = self._run_heads(layers, layout, batch, spec)
+            else:
+                result = _checked(branches[0](layers, layout, batch), spec.head, size(batch))
         return self._with_gradient(result, spec, device)
+
+    def _run_heads(self, layers: list[Tensor], layout: Layout, batch: Batch, spec: ForwardSpec) -> HeadOutput:
+        """Each head gets the examples and sequences that it would have alone."""
+        losses = torch.zeros(size(batch), len(spec.heads), 2, dtype=torch.float64, device=layout.device)
+        total, outputs = torch.zeros((), device=layout.device), dict[str, object]()
+        for number, head in enumerate(spec.heads):
+            if rows_of(batch, head).any():
+                view = HeadView(batch, head)
+                loss_sum, count, own = self._run_head(view, layers, layout, spec)
+                for place, value in enumerate((loss_sum, count)):
+                    losses[0, number, place] = value.detach() if isinstance(value, Tensor) else value
+                total = total + loss_sum * (spec.scales[number] if spec.scales else 1.0)
+                outputs |= {} if spec.only_counts else spread(own, head, view.present)
+        return HeadOutput(total, size(batch), outputs | {LOSSES: losses})
+
+    def _run_head(self, view: HeadView, layers: list[Tensor], layout: Layout, spec: ForwardSpec) -> HeadOutput:
+        branch, batch = self.branch(view.head), view.batch
+        if (rows := view.sequences if layout.cls_only else view.tokens) is not None:
+            layers = [layer.index_select(0, rows) for layer in layers]
+            layout = Layout(batch["sequence_lengths"], layout.device, layout.packed, layout.cls_only)
+        key = stable_key(spec.key, view.head)
+        with using_keys(DropoutKeys(key, batch["position"], layout, keyed=self.encoder.options.split_invariant)):
+            if spec.only_counts:
+                shape = len(layout.lengths if layout.cls_only else layout.positions), self.encoder.width
+                result = branch.head(Encoded(torch.zeros(shape, device=layout.device), layout), batch)
+            else:
+                result = branch(layers, layout, batch)
+        alone = ForwardSpec(view.head, train_encoder=spec.train_encoder)
+        return self._with_gradient(_checked(result, view.head, size(batch)), alone, layout.device)
 
     def _with_gradient(self, result: HeadOutput, spec: ForwardSpec, device: torch.device) -> HeadOutput:
         """A shard with nothing to learn from still joins the backward pass, with a gradient of zero."""
@@ -104,7 +149,7 @@ class MultiTaskModel(nn.Module):
     def trainable_parameters(self, spec: ForwardSpec) -> list[nn.Parameter]:
         """The parameters that this forward pass trains."""
         shared = dict.fromkeys(self.encoder.parameters())
-        own = [parameter for parameter in self.branch(spec.head).parameters() if parameter not in shared]
+        own = [weight for head in spec.branches for weight in self.branch(head).parameters() if weight not in shared]
         return [parameter for parameter in (*(shared if spec.train_encoder else ()), *own) if parameter.requires_grad]
 
     def weights(self) -> dict[str, Tensor]:
@@ -112,10 +157,13 @@ class MultiTaskModel(nn.Module):
         tensors = self._unique_tensors().items()
         return {name: tensor for name, tensor in tensors if name.startswith("heads.") or self.encoder.stores(name)}
 
-    def sha256(self) -> str:
-        """A hash of all tensors, sorted by name: for each, a line with its name, dtype and shape, then its bytes."""
-        hasher = hashlib.sha256()
-        for name, tensor in sorted(self._unique_tensors().items()):
+    def sha256(self, head: str | None = None) -> str:
+        """A hash of all tensors, sorted by name: for each, a line with its name, dtype and shape, then its bytes.
+
+        With `head`, the other heads are left out.
+        """
+        hasher, wanted = hashlib.sha256(), ("encoder.", f"heads.{module_key(head)}.") if head else ""
+        for name, tensor in sorted(item for item in self._unique_tensors().items() if item[0].startswith(wanted)):
             hasher.update(f"{name} {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}\n".encode())
             hasher.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return hasher.hexdigest()

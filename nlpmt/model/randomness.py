@@ -176,6 +176,10 @@ def seed_generators(key: int, device: torch.device) -> None:
             generator.manual_seed(stable_key(key, index))
 
 
+def generators_of(device: torch.device) -> list[torch.Generator]:
+    return [torch.default_generator, *(torch.cuda.default_generators if device.type == "cuda" else ())]
+
+
 def rng_state(device: torch.device) -> bytes:
     """The state of torch's global RNGs. Comparing two shows whether anything used them in between."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]

@@ -23,6 +23,7 @@ from nlpmt.runs.sources import CheckpointSource
 from nlpmt.runs.starts import Starts
 from nlpmt.tasks.declared import holds_out
 from nlpmt.tasks.fingerprint import Fingerprint
+from nlpmt.tasks.groups import grouped
 from nlpmt.tasks.leaks import withheld_rows
 from nlpmt.tasks.preparation import TaskData, settle_conventions
 from nlpmt.training.checkpoints import Checkpoint
@@ -76,7 +77,7 @@ class RunPlan:
 
     def _plan_phases(self, config: Config, data: Mapping[str, TaskData]) -> None:
         phases = [pretraining_phase(config, data)] if self.pretrained else []
-        phases += [target_phase(config, data[name]) for name in self.targets]
+        phases += [target_phase(config, own) for own in grouped(config, {n: data[n] for n in self.targets}).values()]
         self.phases: list[Phase] = [
             replace(phase, counts_start=not self.starts.begins_in_part(self.heads_of(phase.tasks))) for phase in phases
         ]

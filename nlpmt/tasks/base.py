@@ -25,6 +25,8 @@ from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.tasks.overview import Overview
 from nlpmt.tasks.published import download_command, supplier
 
+_EXAMPLES_PER_RECORD = 1 << 24
+
 
 class Task:
     """Data, a head and scores. Subclass one of the kinds, or this class to make a new kind.
@@ -99,16 +101,18 @@ class Task:
 
     def examples(self, split: str) -> Iterable[Example]:
         """The examples of "train", "val" or "test", in the same order every time."""
-        for file in self.files(split):
-            for record in file.read(self.data_dir / file.path, file.dialect):
-                try:
-                    found = list(file.parse(record))
-                except BadRow as error:
-                    self._reject(split, error)
-                    continue
-                for example in found:
-                    example.where, example._word_lines = record.where, word_lines(record)
-                    yield example
+        records = (
+            (file, own) for file in self.files(split) for own in file.read(self.data_dir / file.path, file.dialect)
+        )
+        for number, (file, record) in enumerate(records):
+            try:
+                found = list(file.parse(record))
+            except BadRow as error:
+                self._reject(split, error)
+                continue
+            for row, example in enumerate(found, number * _EXAMPLES_PER_RECORD):
+                example.where, example._word_lines, example._row = record.where, word_lines(record), row
+                yield example
 
     def files(self, split: str) -> Sequence[DataFile]:
         """The split's files in the first of `file_sets` that has them all on disk. It is an error if none does."""
@@ -318,6 +322,11 @@ class Task:
     def benchmark_files(self, lines: Sequence[Mapping[str, Any]], split: str, strict: bool) -> Mapping[str, str]:
         """Further files to write for a split's prediction lines, by name: jiant's, or with `strict` a leaderboard's."""
         return {}
+
+
+def trained_as(task: Task) -> str:
+    """As `Config.trained_as`."""
+    return task.declaration._head_of.task if task.declaration and task.declaration._head_of else task.name
 
 
 def tally_of(task: Task) -> dict[str, list[Any]]:

@@ -63,7 +63,7 @@ def _adopt_keys(kind: type[Task]) -> None:
         raise ConfigError(f"{where} must be a subclass of {expected}, whose keys and parser it extends.")
     if any(isinstance(member, Field) for base in declaration.__mro__ for member in vars(base).values()):
         raise ConfigError(f"{where} has keys, so {declaration.__name__} needs @dataclass(frozen=True).")
-    if plain := [own.name for own in fields(declaration) if own.name not in keys.keys_of(declaration)]:
+    if plain := [own.name for own in fields(declaration) if own.name not in (*keys.keys_of(declaration), "_head_of")]:
         raise ConfigError(f"{where}: make {plain[0]} a key with nlpmt.run_key, or leave out its annotation.")
     for name, columns in (dict.fromkeys(declaration.shared_keys, ()) | dict(declaration.usual_columns)).items():
         if name not in keys.keys_of(declaration) or isinstance(columns, str):

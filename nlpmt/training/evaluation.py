@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,13 +12,15 @@ import numpy as np
 from torch import nn
 
 from nlpmt import interrupts
-from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged, gather, take
+from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged, gather, size, take
 from nlpmt.console import progress
 from nlpmt.data.dataset import Dataset
+from nlpmt.data.joint import JointDataset
 from nlpmt.errors import Interrupted, RunError
+from nlpmt.joint_batch import by_head
 from nlpmt.model import ForwardSpec
 from nlpmt.parallel import Strategy
-from nlpmt.tasks.base import Task, tally_of
+from nlpmt.tasks.base import Task, tally_of, trained_as
 
 SORTED_BATCHES = 64  # so many batches at a time are sorted by length
 TOKENS_PER_PASS = {"cpu": 2048, "cuda": 32768}  # for each replica
@@ -51,33 +53,79 @@ def evaluate(
     The main process hands each batch with its outputs to `each_batch`, in order. Before each forward pass, every
     process calls `before_pass`, by default `stop_if_asked`.
     """
+    handlers = {task.name: each_batch} if each_batch else {}
+    return evaluate_together(model, strategy, [task], data, positions, handlers, before_pass)[task.name]
+
+
+def evaluate_together(
+    model: nn.Module,
+    strategy: Strategy,
+    tasks: Sequence[Task],
+    data: Dataset | JointDataset,
+    positions: np.ndarray | None = None,
+    each_batch: Mapping[str, Callable[[Outputs, Batch], object]] | None = None,
+    before_pass: Callable[[], object] | None = None,
+) -> dict[str, Score]:
+    """As `evaluate`, for one task or for several heads on one encoder pass. The handlers and scores go by task."""
     before_pass = before_pass or partial(stop_if_asked, strategy)
     positions = np.arange(len(data)) if positions is None else positions
     model.eval()
-    loss_sum = loss_count = 0.0
-    blank = _peek(task) if strategy.is_main else None
+    spec, members = forward_spec(tasks), data.members if isinstance(data, JointDataset) else {tasks[0].name: data}
+    scorers = {
+        task.name: _Scorer(task, strategy, members[task.name].summary.labelled, (each_batch or {}).get(task.name))
+        for task in tasks
+    }
     started = time.perf_counter()
-    with progress(f"Evaluating {task.name}", len(positions)) as advance:
-        for rows in in_batches(positions, stretch_size(strategy, task)):
+    with progress(f"Evaluating {spec.head if spec.heads else tasks[0].name}", len(positions)) as advance:
+        for rows in in_batches(positions, stretch_size(strategy, tasks[0])):
             stretch = data.batch(rows)
-            result = _run_by_length(stretch, strategy, task, before_pass, advance)
-            loss_sum, loss_count = loss_sum + float(result.loss_sum), loss_count + float(result.loss_count)
-            for part in in_batches(np.arange(len(rows)), _batch_size(strategy, task)) if strategy.is_main else ():
-                out, batch = take(result.outputs, part), take(stretch, part)
-                if data.summary.labelled:
-                    task.update_metrics(out, batch)
-                if each_batch:
-                    each_batch(out, batch)
+            result = _run_by_length(stretch, strategy, tasks, before_pass, advance)
+            found = by_head(stretch, result.outputs, spec.heads) if spec.heads else {tasks[0].name: (stretch, result)}
+            for name, own in found.items():
+                scorers[name].add(*own)
     seconds = time.perf_counter() - started
-    tally = dict(tally_of(task))
+    return {name: scorer.score(seconds) for name, scorer in scorers.items()}
 
-    def read() -> dict[str, float]:
-        metrics, left = read_metrics(task, loss_sum, loss_count), _peek(task)
-        if left and left != blank and left.items() <= metrics.items():
+
+def forward_spec(tasks: Sequence[Task]) -> ForwardSpec:
+    """Of one task, or of several heads of one declaration."""
+    if len(tasks) == 1:
+        return ForwardSpec(tasks[0].head_name)
+    return ForwardSpec(trained_as(tasks[0]), heads=tuple(task.name for task in tasks))
+
+
+class _Scorer:
+    """Hands one task its gathered results."""
+
+    def __init__(
+        self, task: Task, strategy: Strategy, labelled: bool, each_batch: Callable[[Outputs, Batch], object] | None
+    ) -> None:
+        self.task, self.strategy, self.labelled, self.each_batch = task, strategy, labelled, each_batch
+        self.examples, self.loss_sum, self.loss_count = 0, 0.0, 0.0
+        self.blank = _peek(task) if strategy.is_main else None
+
+    def add(self, stretch: Batch, result: HeadOutput) -> None:
+        self.examples += size(stretch)
+        self.loss_sum += float(result.loss_sum)
+        self.loss_count += float(result.loss_count)
+        if self.strategy.is_main:
+            for part in in_batches(np.arange(size(stretch)), _batch_size(self.strategy, self.task)):
+                out, batch = take(result.outputs, part), take(stretch, part)
+                if self.labelled:
+                    self.task.update_metrics(out, batch)
+                if self.each_batch:
+                    self.each_batch(out, batch)
+
+    def score(self, seconds: float) -> Score:
+        tally = dict(tally_of(self.task))
+        return Score(self.examples, seconds, self.strategy.on_main(self._read) if self.labelled else {}, tally)
+
+    def _read(self) -> dict[str, float]:
+        task = self.task
+        metrics, left = read_metrics(task, self.loss_sum, self.loss_count), _peek(task)
+        if left and left != self.blank and left.items() <= metrics.items():
             raise RunError(f"{task.name}: get_metrics(reset=True) must forget what it has seen, or scores would mix.")
         return metrics
-
-    return Score(len(positions), seconds, strategy.on_main(read) if data.summary.labelled else {}, tally)
 
 
 def stretch_size(strategy: Strategy, task: Task) -> int:
@@ -97,18 +145,22 @@ def _tokens_at_once(strategy: Strategy, task: Task, longest: int) -> int:
 
 
 def _run_by_length(
-    stretch: Batch, strategy: Strategy, task: Task, before_pass: Callable[[], object], advance: Callable[..., None]
+    stretch: Batch,
+    strategy: Strategy,
+    tasks: Sequence[Task],
+    before_pass: Callable[[], object],
+    advance: Callable[..., None],
 ) -> HeadOutput:
     """Run examples of like length together, and return their result in the order given."""
-    tokens = stretch["input_ids"].lengths.numpy()
+    tokens, spec = stretch["input_ids"].lengths.numpy(), forward_spec(tasks)
     order = np.argsort(-tokens, kind="stable")  # if memory is too short, that shows at once
-    passes = (tokens[order].cumsum() - 1) // _tokens_at_once(strategy, task, int(tokens.max()))
+    passes = (tokens[order].cumsum() - 1) // _tokens_at_once(strategy, tasks[0], int(tokens.max()))
     results = []
     for rows in np.split(order, np.flatnonzero(np.diff(passes)) + 1):
         before_pass()
         batch = take(stretch, rows)
-        results.append(strategy.evaluate(batch, ForwardSpec(task.head_name)))
-        _check_finite(results[-1], task, batch["idx"])
+        results.append(strategy.evaluate(batch, spec))
+        _check_finite(results[-1], spec.head if spec.heads else tasks[0].name, batch["idx"])
         advance(len(rows), len(rows))
     whole = gather(results)
     return whole._replace(outputs=take(whole.outputs, np.argsort(order)))
@@ -149,7 +201,7 @@ def stop_if_asked(strategy: Strategy, flag: bool = False) -> bool:
     return bool(flagged)
 
 
-def _check_finite(result: HeadOutput, task: Task, ids: list[object]) -> None:
+def _check_finite(result: HeadOutput, task: str, ids: list[object]) -> None:
     tensors = [column.values if isinstance(column, Ragged) else column for column in result.outputs.values()]
     if not math.isfinite(result.loss_sum) or any(tensor.isnan().any() for tensor in tensors):
-        raise RunError(f"{task.name}: the model's output is not finite, in a batch with the example {ids[0]}.")
+        raise RunError(f"{task}: the model's output is not finite, in a batch with the example {ids[0]}.")

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
@@ -13,19 +14,20 @@ from nlpmt.console import log
 from nlpmt.data.plan import Part, Update
 from nlpmt.errors import ConfigError, Interrupted, is_out_of_memory
 from nlpmt.hashing import stable_key
-from nlpmt.model import ForwardSpec, MultiTaskModel
+from nlpmt.model import MultiTaskModel
 from nlpmt.model.randomness import rng_state, seed_generators
 from nlpmt.parallel import Strategy
+from nlpmt.training.backprop import PartInputs
 from nlpmt.training.checkpoints import OPTIMIZER, Checkpoint, CheckpointStore
 from nlpmt.training.curves import Curves
-from nlpmt.training.evaluation import evaluate, in_batches, stop_if_asked
+from nlpmt.training.evaluation import Score, evaluate_together, forward_spec, in_batches, stop_if_asked
 from nlpmt.training.memory import for_evaluation, for_training, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.optimizers import optimizer_tensors, restore_optimizer
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress, main_scores, scale_warnings
 from nlpmt.training.tallies import Tallies
-from nlpmt.training.update import PartInputs, Updater
+from nlpmt.training.update import Updater
 
 
 class Stateful(Protocol):
@@ -61,7 +63,8 @@ class Trainer:
         self._saved_step, self._saved_at = 0, time.monotonic()
         self._save_every = 60 * (checkpoint_minutes or math.inf)
         self._memory_advice = {
-            name: for_training(strategy.setup, data.task, model.encoder.options) for name, data in phase.tasks.items()
+            name: for_training(strategy.setup, own.tasks[0], model.encoder.options)
+            for name, own in phase.groups.items()
         }
         self._warned_of: set[str] = set()
         self._out_of_scale: set[str] = set()
@@ -95,7 +98,7 @@ class Trainer:
                         progress.train_seconds += seconds
                         self.curves.send(self.updater.take_norm())
                         self.curves.end_step(progress.step, self._last_lr(), examples, seconds)
-                        advance(1, examples, f"{update[0].task} loss {loss:.3f}")
+                        advance(1, examples, loss)
             except Interrupted as stop:
                 if stop.in_order and progress.step > self._saved_step:
                     self._save()
@@ -122,8 +125,8 @@ class Trainer:
                 self._write_checkpoint()
             raise
 
-    def _step(self, update: Update) -> float:
-        """Make one update. Returns its first task's mean training loss since the last validation."""
+    def _step(self, update: Update) -> str:
+        """Make one update. Returns its first task's mean training loss since the last validation, in words."""
         progress, tasks = self.progress, [part.task for part in update]
         key = stable_key(self.phase.plan.seed, self.phase.name, progress.step)
         # Dropout is keyed by an example's position in its task, so under one key two tasks would share masks.
@@ -135,26 +138,27 @@ class Trainer:
         before = rng_state(self.strategy.device)
         name = f"{' + '.join(tasks)}, step {progress.step + 1} of {self.phase.name}"
         with memory_advice(self.strategy.setup, f"in training ({name})", self._memory_advice[tasks[0]]):
-            results = self.updater(parts, self._lr_factor(progress.step), name)
+            terms = self.updater(parts, self._lr_factor(progress.step), name)
         self._check_global_rng(" or ".join(tasks), unkeyed=rng_state(self.strategy.device) != before)
 
-        for part, inputs, own in zip(update, parts, results, strict=True):
-            self.tallies.add(part.task, inputs.batches, own)
-            self.curves.add_loss(part.task, own)
-            progress.examples += len(part.positions)
-            progress.task_steps[part.task] = progress.task_steps.get(part.task, 0) + 1
+        learnt = [term for term in terms if term.batches]  # an update may hold no label of one of several heads
+        for term in learnt:
+            self.tallies.add(term.name, term.batches, term.results)
+            self.curves.add_loss(term.name, term.results)
+            progress.task_steps[term.name] = progress.task_steps.get(term.name, 0) + 1
+        progress.examples += sum(len(part.positions) for part in update)
         progress.step += 1
         if self.strategy.device.type == "cuda" and self.phase.validates_at(progress.step):
             torch.cuda.synchronize()  # so that train_seconds includes the queued kernels
-        return self.tallies.mean_loss(tasks[0])
+        return f"{learnt[0].name} loss {self.tallies.mean_loss(learnt[0].name):.3f}"
 
     def _inputs(self, part: Part, key: int) -> PartInputs:
-        data = self.phase.tasks[part.task]
-        at_once = len(part.positions) if self.strategy.setup.shards else data.task.options.batch_size
-        batches = [data["train"].batch(rows) for rows in in_batches(part.positions, at_once)]
+        group = self.phase.groups[part.task]
+        at_once = len(part.positions) if self.strategy.setup.shards else group.options.batch_size
+        batches = [group["train"].batch(rows) for rows in in_batches(part.positions, at_once)]
         train_encoder = self.progress.step >= self.phase.options.head_warmup_steps
-        spec = ForwardSpec(data.task.head_name, key, train_encoder)
-        return PartInputs(batches, spec, self.phase.loss_scales[part.task])
+        spec = replace(forward_spec(group.tasks), key=key, train_encoder=train_encoder)
+        return PartInputs(batches, spec, self.phase.term_scales(part.task))
 
     def _lr_factor(self, updates_made: int) -> float:
         return self.phase.schedule(updates_made) * self.progress.rate_factor
@@ -178,14 +182,14 @@ class Trainer:
 
     def _validate(self) -> None:
         self._check_last_step()
-        tasks, limit, setup = self.phase.tasks, self.phase.options.val_data_limit, self.strategy.setup
+        limit, setup = self.phase.options.val_data_limit, self.strategy.setup
         train = self.strategy.on_main(self.tallies.close)
-        val = {}
-        for name, data in tasks.items():
-            positions = data["val"].limited(limit, spread=data.task.val_is_ordered)
-            with memory_advice(setup, f"in a validation of {name}", for_evaluation(setup, data.task)):
-                val[name] = evaluate(
-                    self.model, self.strategy, data.task, data["val"], positions, before_pass=self._stop_or_save
+        val: dict[str, Score] = {}
+        for name, group in self.phase.groups.items():
+            tasks, positions = group.tasks, group["val"].limited(limit, spread=group.tasks[0].val_is_ordered)
+            with memory_advice(setup, f"in a validation of {name}", for_evaluation(setup, tasks[0])):
+                val |= evaluate_together(
+                    self.model, self.strategy, tasks, group["val"], positions, before_pass=self._stop_or_save
                 )
         lr = self._last_lr()
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's

@@ -14,7 +14,8 @@ from nlpmt.batch import cut_by_length, model_inputs, take
 from nlpmt.config import DeviceOptions, TrainOptions
 from nlpmt.model.multitask import ForwardSpec
 from nlpmt.parallel import Machine, choose_setup, exchange, shards, tree
-from nlpmt.training.update import PartInputs, Updater
+from nlpmt.training.backprop import PartInputs
+from nlpmt.training.update import Updater
 from tests import support
 from tests.parallel.scenarios import Rig
 
@@ -97,13 +98,13 @@ def gradients_are_those_of_plain_torch(folder, seeds, strategy_for):
                 mock.patch.object(exchange, "BUCKET_BYTES", chance.choice((5000, 10**9))),
             ):
                 strategy.prepare(model.train())
-                updater = Updater(model, strategy, TrainOptions())
-                [result], found = updater._term(PartInputs([batch], spec))
+                updater, whole = Updater(model, strategy, TrainOptions()), {task.name: 1.0}
+                [(_, _, [result])], found = updater.backprop.gradient(PartInputs([batch], spec, whole), whole)
                 strategy.release()
             if not result.loss_count:
                 assert not found
                 continue
-            with updater._embedding_grads.sparse(exclude=set(model.branch(task.name).parameters())):
+            with updater.backprop.embedding_grads.sparse(exclude=set(model.branch(task.name).parameters())):
                 loss, expected = by_plain_torch(model, batch, spec, strategy.setup.shards)
             assert result.loss_sum == loss and found.keys() == expected.keys(), seed
             assert all(bits(found[weight]) == bits(expected[weight]) for weight in found), seed

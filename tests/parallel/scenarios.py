@@ -115,7 +115,7 @@ def gradients(model, strategy, task, data, rows, batch_size):
     strategy.prepare(model.train())
     model.zero_grad()
     batches = [data.batch(part) for part in in_batches(np.arange(rows), rows if strategy.setup.shards else batch_size)]
-    results = Updater(model, strategy, TrainOptions()).accumulate(batches, ForwardSpec(task, key=rows))
+    results = Updater(model, strategy, TrainOptions()).backprop.accumulate(batches, ForwardSpec(task, key=rows))
     loss = sum(result.loss_sum for result in results) / sum(result.loss_count for result in results)
     found = {name: p.grad.cpu().clone() for name, p in model.named_parameters() if p.grad is not None}
     strategy.release()
@@ -214,7 +214,7 @@ def accumulation_syncs_once(rig):
     rig.strategy.wrapped.register_comm_hook(
         None, lambda state, bucket: syncs.append(bucket.is_last()) or allreduce_hook(state, bucket)
     )
-    Updater(model, rig.strategy, TrainOptions()).accumulate(
+    Updater(model, rig.strategy, TrainOptions()).backprop.accumulate(
         [data.batch([i, i + 1]) for i in (0, 2, 4)], ForwardSpec("moods")
     )
     assert syncs.count(True) == 1

@@ -17,7 +17,8 @@ from nlpmt.parallel import Setup, shards
 from nlpmt.parallel.determinism import CUBLAS_WORKSPACE, deterministic
 from nlpmt.parallel.launch import launch
 from nlpmt.parallel.threads import in_threads, torch_threads
-from nlpmt.training.update import PartInputs, Updater
+from nlpmt.training.backprop import PartInputs
+from nlpmt.training.update import Updater
 from tests import support
 from tests.parallel import same_bits
 from tests.parallel.same_bits import Parity, Prose, Sizes, bits, gradients_are_those_of_plain_torch
@@ -87,7 +88,10 @@ def trained(folder, cache, strategy, *tasks, **options):
         for step in range(3):
             rows = np.arange(9) + 9 * step
             updater(
-                [PartInputs([d.batch(rows)], ForwardSpec(t.name, step)) for t, d in zip(tasks, datasets, strict=True)],
+                [
+                    PartInputs([d.batch(rows)], ForwardSpec(t.name, step), {t.name: 1})
+                    for t, d in zip(tasks, datasets, strict=True)
+                ],
                 1,
             )
     states = (updater.optimizer.state[weight] for weight in model.parameters())
@@ -120,7 +124,8 @@ def test_several_parts_move_the_weights_by_the_sum_of_their_mean_losses(count, m
     tasks, strategy = (Parity(), Sizes(), Prose()), on_threads(count)
     model, *datasets = Rig(strategy, model_with_a_table, tmp_path).build(*tasks)
     parts = [
-        PartInputs([data.batch(range(8))], ForwardSpec(t.name, 1), 0.5) for t, data in zip(tasks, datasets, strict=True)
+        PartInputs([data.batch(range(8))], ForwardSpec(t.name, 1), {t.name: 0.5})
+        for t, data in zip(tasks, datasets, strict=True)
     ]
     results = [model.train()(part.batches[0], part.spec) for part in parts]
     weights = list(model.parameters())
