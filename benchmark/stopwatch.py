@@ -12,7 +12,7 @@ from benchmark.turns import Clock
 from nlpmt.runs import phases
 from nlpmt.training.trainer import Trainer
 
-_clock, _step, _evaluate = Clock(), Trainer._step, phases.evaluate
+_clock, _step, _evaluate = Clock(), Trainer._step, phases.evaluate_together
 
 
 def _end_turn(stage: str) -> None:
@@ -32,7 +32,9 @@ def _timed_step(trainer: Trainer, *arguments: Any) -> str:
 def _timed_evaluation(*arguments: Any, **options: Any) -> Any:
     _end_turn("saving")
     # Every pass makes the prediction lines, and the last also writes them.
-    unwritten = options | {"each_batch": options["each_batch"] and arguments[2].prediction_lines}
+    unwritten = options | {
+        "each_batch": {task.name: task.prediction_lines for task in arguments[2] if options["each_batch"]}
+    }
     for left in reversed(range(int(os.environ["REPEATS"]))):
         score = _evaluate(*arguments, **(unwritten if left else options))
         _end_turn("evaluation")
@@ -40,4 +42,4 @@ def _timed_evaluation(*arguments: Any, **options: Any) -> Any:
 
 
 Trainer._step = _timed_step  # type: ignore[assignment]
-phases.evaluate = _timed_evaluation
+phases.evaluate_together = _timed_evaluation

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 from nlpmt import benchmarks, kinds  # noqa: F401  (importing the benchmarks registers their tasks)
 from nlpmt.config import Config, TaskNames
+from nlpmt.config.schema import heads_by_task
 from nlpmt.console import table
 from nlpmt.errors import ConfigError
 from nlpmt.registry import plugin_classes
 from nlpmt.tasks import ALIASES, GROUPS, TASKS, Declaration, Task
-from nlpmt.tasks.declared import declare
 from nlpmt.tasks.files import usual_paths
+from nlpmt.tasks.heads import declare_all
 
 for _module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}."):
     importlib.import_module(_module.name)
@@ -19,10 +20,10 @@ for _module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}."):
 
 def task_classes(declarations: Mapping[str, Declaration]) -> dict[str, type[Task]]:
     """The registered classes, and a new one for each declaration."""
-    for name in declarations:
+    for name in (*declarations, *heads_by_task(declarations)):
         if name in TASKS or name in ALIASES or name in GROUPS:
             raise ConfigError(f"tasks.{name}: that name is registered already. Give the declared task another.")
-    return {**TASKS, **{name: declare(name, declaration) for name, declaration in declarations.items()}}
+    return {**TASKS, **declare_all(declarations)}
 
 
 def task_names(declarations: Mapping[str, Declaration]) -> TaskNames:
@@ -54,6 +55,6 @@ def describe_tasks(declarations: Mapping[str, Declaration]) -> str:
         (name, cls.kind, ", ".join(cls.metrics), "\n".join(usual_paths(cls.file_sets)))
         for name, cls in sorted(task_classes(declarations).items())
     ]
-    groups = [f"Group {name}: {', '.join(members)}" for name, members in GROUPS.items()]
+    groups = [f"Group {name}: {', '.join(members)}" for name, members in (GROUPS | heads_by_task(declarations)).items()]
     aliases = [f"Alias {alias}: {name}" for alias, name in ALIASES.items()]
     return "\n".join([table(("task", "kind", "metrics", "files"), rows), "", *groups, *aliases])

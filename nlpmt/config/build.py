@@ -1,6 +1,7 @@
 """Builds the checked `Config` from the merged files and overrides."""
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,12 @@ MAX_NAME_BYTES = 255
 
 def build_config(layers: Layers, names: TaskNames) -> Config:
     """Type and check every setting. Raises ConfigError at the first mistake."""
-    names = replace(names, names=names.names | set(layers.declarations))
+    heads = schema.heads_by_task(layers.declarations)
+    names = replace(names, names=names.names | set(layers.declarations), groups={**names.groups, **heads})
     settings = read_settings(layers, names)
     top = settings.top
     _resolve_task_names(settings, names)
-    _validate_kept_heads_at_start(settings)
+    _validate_kept_heads_at_start(settings, heads.values())
     listed = {*top.values.get("pretrain_tasks", ()), *top.values.get("target_tasks", ())}
     options = {task: _task_options(task, settings, names) for task in listed}
     for lender in {own.use_classifier for own in options.values()} - listed:
@@ -70,11 +72,12 @@ def _resolve_task_names(settings: Settings, names: TaskNames) -> None:
             scope.values["use_classifier"] = names.require(lender, "use_classifier", scope.origins["use_classifier"])
 
 
-def _validate_kept_heads_at_start(settings: Settings) -> None:
+def _validate_kept_heads_at_start(settings: Settings, head_sets: Iterable[Sequence[str]]) -> None:
     """A kept head has a score before the first step, which training then has to beat."""
     if "validate_at_start" not in settings.top.values:
-        for scope in (settings.top, *settings.blocks.values()):
-            if scope.values.get("keep_heads"):
+        alone = ([scope] for scope in (settings.top, *settings.blocks.values()))
+        for scopes in (*alone, *([settings.block(head) for head in heads] for heads in head_sets)):
+            for scope in scopes if any(own.values.get("keep_heads") for own in scopes) else ():
                 scope.values.setdefault("validate_at_start", True)
 
 

@@ -7,6 +7,7 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
+from nlpmt.config.heads import is_shared
 from nlpmt.config.keys import TARGET_TWINS, values_of
 from nlpmt.config.schema import Config
 
@@ -27,11 +28,20 @@ def dump_config(config: Config) -> str:
     entries |= {key: ",".join(entries[key]) for key in ("pretrain_tasks", "target_tasks", "write_preds")}
     entries |= {task: block for task, block in config.task_blocks.items() if block}
     if config.declarations:
-        entries["tasks"] = {
-            task: {key: value for key, value in values_of(declaration).items() if value is not None}
-            for task, declaration in config.declarations.items()
-        }
+        entries["tasks"] = _declarations(config)
     return "".join(f"{line}\n" for line in _lines(entries))
+
+
+def _declarations(config: Config) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for task, declaration in config.declarations.items():
+        beside = own = found.setdefault(config.trained_as(task), {})
+        if declaration._head_of:
+            own = beside.setdefault("heads", {}).setdefault(task.rpartition(".")[2], {})
+        for key, value in values_of(declaration).items():
+            if value is not None:
+                (beside if is_shared(declaration.kind, key) else own)[key] = value
+    return found
 
 
 def _derived_folders(config: Config) -> dict[str, _Verbatim]:

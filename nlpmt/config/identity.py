@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -35,6 +35,7 @@ def defining_settings(config: Config) -> dict[str, Any]:
         if declaration := config.declarations.get(task):
             own |= _defining(declaration)
             own["val"] = declaration.val if isinstance(declaration.val, float) else None
+            own |= {"head_of": config.trained_as(task)} if declaration._head_of else {}
         found |= {f"{task}.{key}": value for key, value in own.items()}
     return dict(sorted(found.items()))
 
@@ -68,10 +69,16 @@ def default_run_name(config: Config) -> str:
     files = {task: (own.train, own.val) for task, own in config.declarations.items() if task in config.task_options}
     facts = [chosen_settings(config), files, *loaded_weights(config)]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
-    lists = [tasks for tasks in dict.fromkeys((config.pretrain_tasks, config.target_tasks)) if tasks]
+    lists = [_in_short(config, tasks) for tasks in dict.fromkeys((config.pretrain_tasks, config.target_tasks)) if tasks]
     stem = "_to_".join("+".join(tasks) if len(tasks) <= 3 else f"{len(tasks)}-tasks" for tasks in lists)
     stem = re.sub(r"[^A-Za-z0-9_+-]", "_", stem)[:MAX_NAME_STEM]
     return f"{stem}{'-as-is' * bool(config.untrained_heads)}-{digest}"
+
+
+def _in_short(config: Config, tasks: Sequence[str]) -> list[str]:
+    """With a declaration's name in place of all its heads."""
+    groups = config.together(tasks).items()
+    return [own for name, listed in groups for own in ([name] if tuple(listed) == config.heads.get(name) else listed)]
 
 
 def _defining(options: object) -> dict[str, Any]:

@@ -28,7 +28,9 @@ class TaskNames:
         if name := self.find(word):
             return name
         known = {*self.names, *self.aliases, *others}
-        if " " in word and all(part in known for part in word.split()):
+        if word in self.groups:
+            advice = f"It stands for several. Name one of them: {', '.join(self.groups[word])}."
+        elif " " in word and all(part in known for part in word.split()):
             advice = "Put commas between the names."
         elif word.startswith("edges-"):
             advice = "There is no edge probing. Declare the data as a task of your own instead, with spans."

@@ -1,5 +1,6 @@
 """Sorts a config's entries into global keys, task blocks and ignored keys, and refuses the rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from types import NoneType
@@ -7,9 +8,11 @@ from typing import Any
 
 from nlpmt.config import keys
 from nlpmt.config.declarations import declared_blocks
+from nlpmt.config.heads import OF_THE_PASS, declared_at, split_heads
 from nlpmt.config.hocon.nodes import Block, KeyPath, Node, Origin, Text, is_none, is_null, show
 from nlpmt.config.layers import Layers, jiant_defaults
 from nlpmt.config.names import TaskNames
+from nlpmt.config.schema import heads_by_task
 from nlpmt.config.values import SWITCHES, alternatives, convert
 from nlpmt.errors import ConfigError, suggest
 
@@ -49,7 +52,7 @@ class Settings:
 
 
 def read_settings(layers: Layers, names: TaskNames) -> Settings:
-    settings = Settings()
+    settings, heads = Settings(), heads_by_task(layers.declarations)
     for name, node in layers.root.entries.items():
         key = keys.GLOBAL.get(keys.ALIASES.get(name, name))
         task = names.find(name)
@@ -59,6 +62,8 @@ def read_settings(layers: Layers, names: TaskNames) -> Settings:
             if name == "input_module":
                 _check_input_module(node)
             settings.top.read(key, node, name)
+        elif name in heads and isinstance(node, Block):
+            _read_with_heads(settings, name, node, heads[name], layers)
         elif task and isinstance(node, Block):
             _read_block(settings.blocks.setdefault(task, Scope()), node, (name,), layers)
         elif name in jiant_defaults() and not (task and isinstance(jiant_defaults()[name], Block)):
@@ -67,10 +72,14 @@ def read_settings(layers: Layers, names: TaskNames) -> Settings:
         elif (name,) not in layers.referenced and not (task and is_null(node)):
             raise node.origin.error(_unknown(name, node, names))
     for name, block in declared_blocks(layers.root).items():
-        if name in names.groups:
+        if name in names.groups and name not in heads:
             raise block.origin.error(f"{name} is a group of tasks. Give the declared task another name.")
-        own = {key: node for key, node in block.entries.items() if not keys.kinds_with(key)}
-        _read_block(settings.blocks.setdefault(name, Scope()), Block(own, block.origin), ("tasks", name), layers)
+        beside, of_heads = split_heads(name, block)
+        _read_declared(settings, name, beside, ("tasks", name), layers)
+        for head, own in of_heads.items():
+            _read_declared(settings, f"{name}.{head}", own, ("tasks", name, "heads", head), layers)
+        if of_heads:
+            _pass_on(settings, name, heads[name])
     _check_legacy_models(layers.root)
     _lift_max_length(settings)
     return settings
@@ -87,6 +96,40 @@ def check_global_keys(layers: Layers) -> None:
                 raise node.origin.error(_unknown(name, node, TaskNames(frozenset())))
 
 
+def _read_with_heads(settings: Settings, task: str, block: Block, heads: Sequence[str], layers: Layers) -> None:
+    """`tickets.intent.dropout = 0` is a block within that of `tickets`."""
+    rest = {}
+    for name, node in block.entries.items():
+        if f"{task}.{name}" in heads and isinstance(node, Block):
+            _read_block(settings.blocks.setdefault(f"{task}.{name}", Scope()), node, (task, name), layers)
+        else:
+            rest[name] = node
+    _read_block(settings.blocks.setdefault(task, Scope()), Block(rest, block.origin), (task,), layers)
+
+
+def _read_declared(settings: Settings, task: str, block: Block, path: KeyPath, layers: Layers) -> None:
+    own = {key: node for key, node in block.entries.items() if not keys.kinds_with(key)}
+    _read_block(settings.blocks.setdefault(task, Scope()), Block(own, block.origin), path, layers)
+
+
+def _pass_on(settings: Settings, task: str, heads: Sequence[str]) -> None:
+    """Give a declaration's keys to its heads. A head's own value wins, and its `loss_weight` multiplies the task's."""
+    shared, scopes = settings.blocks.pop(task), [settings.blocks[head] for head in heads]
+    for own in scopes:
+        for key, value in shared.values.items():
+            if key not in own.values or (key in OF_THE_PASS and shared.origins[key].order > own.origins[key].order):
+                own.values[key], own.origins[key] = value, shared.origins[key]
+            elif key == "loss_weight":
+                own.values[key] *= value
+    for head, own in zip(heads, scopes, strict=True):
+        for key in sorted(OF_THE_PASS & own.values.keys()):
+            if any(key not in other.values or other.values[key] != own.values[key] for other in scopes):
+                problem = f"The heads of {task} are trained on one batch, so {head} cannot have its own {key}."
+                raise own.error(key, f"{problem} Set {task}.{key}.")
+        if own.values.get("use_classifier", settings.top.values.get("use_classifier")):
+            raise own.error("use_classifier", f"{head} is a head itself, so it takes no use_classifier. Remove it.")
+
+
 def _read_block(scope: Scope, block: Block, path: KeyPath, layers: Layers) -> None:
     for name, node in block.entries.items():
         label = ".".join((*path, name))
@@ -99,7 +142,10 @@ def _read_block(scope: Scope, block: Block, path: KeyPath, layers: Layers) -> No
         elif name in keys.GLOBAL:
             raise node.origin.error(f"{name} applies to the whole run. Move it out of the block of {path[-1]}.")
         elif keys.kinds_with(name):
-            raise node.origin.error(f"{label} belongs in a declaration. Write tasks.{label}.")
+            task = path[0] if path[0] in layers.declarations else ".".join(path)
+            raise node.origin.error(
+                f"{label} belongs in a declaration. Write {declared_at(task, layers.declarations.get(task), name)}."
+            )
         elif (*path, name) not in layers.referenced:
             raise node.origin.error(f"unknown key {name!r} in the block of {path[-1]}. {suggest(name, keys.PER_TASK)}")
 

@@ -33,7 +33,7 @@ class Example:
     where: str = field(default="", compare=False)
     """File and line, for messages."""
     _word_lines: Sequence[int] = field(default=(), init=False, compare=False, repr=False)
-    _row: int = field(default=0, init=False, compare=False, repr=False)  # grows with its place in the split's files
+    _row: int = field(default=-1, kw_only=True, compare=False, repr=False)  # grows with its place in the split's files
 
     def fail(self, problem: str) -> NoReturn:
         """Refuse the example as malformed, with its file and line before `problem`."""

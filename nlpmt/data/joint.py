@@ -37,6 +37,10 @@ class JointDataset(Split):
                 batches[name] = present, self.members[name].batch(places[present])
         return join(batches, positions)
 
+    def sample(self, each: int) -> np.ndarray:
+        """The positions of about `each` examples of each head, from all over the split."""
+        return reduce(np.union1d, (own[:: 1 + len(own) // each] for own in self._positions.values()))
+
     def limited(self, limit: int | None, spread: bool) -> np.ndarray:
         """At least `limit` examples of each head that has them, however seldom it is labelled."""
         hashes, last = self._hashes(), []

@@ -44,22 +44,31 @@ class RunOnDisk:
         self.names = tuple(sorted({*(joint if PRETRAIN in reader.phases() else ()), *(targets or joint)}))
         # Also those that it only borrows a head from, or that a run before it trained.
         self._known = {key.removesuffix(".use_classifier") for key in settings if key.endswith(".use_classifier")}
+        self.heads: dict[str, list[str]] = {}  # by declaration
+        owners = {name: settings.get(f"{name}.head_of") for name in sorted(self._known)}
+        for name, owner in owners.items():
+            if owner:
+                self.heads.setdefault(owner, []).append(name)
+        self._wholes = tuple(dict.fromkeys(owners.get(name) or name for name in self.names))
 
     def task_name(self, name: str | None) -> str:
-        """None means the run's only task."""
+        """None means the run's only task. The name may be that of a declaration with heads."""
         if name is None:
-            if len(self.names) > 1:
-                raise UserError(f"{self.folder} has several tasks. Name one with --task: {', '.join(self.names)}.")
-            [name] = self.names
-        if (name := ALIASES.get(name, name)) not in self._known:
-            hint = "Repeat --task for each one." if "," in name else suggest(name, self._known)
+            if len(self._wholes) > 1:
+                raise UserError(f"{self.folder} has several tasks. Name one with --task: {', '.join(self._wholes)}.")
+            [name] = self._wholes if self.names[1:] else self.names
+        if (name := ALIASES.get(name, name)) not in (known := self._known | self.heads.keys()):
+            hint = "Repeat --task for each one." if "," in name else suggest(name, known)
             raise UserError(f"{self.folder} has no task {name!r}. {hint}")
         return name
 
     def task_names(self, given: Sequence[str]) -> list[str]:
         """The tasks of a repeated --task, each once. `all` stands for all of them, unless one has that name."""
-        groups = [self.names if name == ALL and ALL not in self._known else [name] for name in given]
-        return list(dict.fromkeys(self.task_name(name) for group in groups for name in group)) or [self.task_name(None)]
+        is_all = ALL not in self._known and ALL not in self.heads
+        groups = [self._wholes if name == ALL and is_all else [name] for name in given]
+        names = list(dict.fromkeys(self.task_name(name) for group in groups for name in group))
+        covered = {head for name in names for head in self.heads.get(name, ())}
+        return [name for name in names if name not in covered] or [self.task_name(None)]
 
     def refuse_writing_to(self, path: Path, flag: str) -> None:
         if path.resolve().is_relative_to(self.folder):

@@ -33,7 +33,7 @@ def export(
             log.warning("Exporting the encoder alone. For a head, name its task: %s.", ", ".join(run.names))
         encoder_only = True
     else:
-        task = run.task(name)
+        task = run.tasks(name)[0] if encoder_only else run.task(name)
     if not encoder_only:
         try:
             return _with_head(run, task, to)

@@ -2,9 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import tee
+from itertools import chain, tee
 from typing import Any
 
 from nlpmt.console import log
@@ -24,45 +24,61 @@ from nlpmt.tasks.inputs.layouts import Reading, examples_of
 def predict_files(
     run: StoredRun, names: Sequence[str], inputs: Sequence[str], form: str | None, output: Output
 ) -> None:
-    tasks, several = [run.task(name) for name in names], len(names) > 1
+    groups, several = {name: run.tasks(name) for name in names}, len(names) > 1
+    tasks = list(chain(*groups.values()))
     with opened(inputs, form) as given:
         readings = {task: _one_of_several(task, given) if several else given.readings(task) for task in tasks}
         if output.format == "jsonl":
-            for task in run.in_turn(tasks):
-                for line in _lines(run, task, examples_of(task, readings[task]), given):
-                    output.file.write(json_line({"task": task.name} | line if several else line).encode())
+            for name in run.in_turn(names):
+                examples = [examples_of(task, readings[task]) for task in groups[name]]
+                for lines in _lines(run, name, examples, given):
+                    line = scoring.by_head(groups[name], lines) if name in run.heads else lines[0]
+                    output.file.write(json_line({"task": name} | line if several else line).encode())
             return
         rows = {task: TaskRows(task, readings[task], given.scratch / f"task-{at}") for at, task in enumerate(tasks)}
-        for task in run.in_turn(tasks):
-            examples, again = tee(rows[task].examples())
-            rows[task].store(zip(again, _lines(run, task, examples, given), strict=True))
+        for name in run.in_turn(names):
+            _store(run, name, [rows[task] for task in groups[name]], given)
         given.refuse_changes()  # the rows are read again
-        write_table(output, partial(side_by_side, list(rows.values())), names)
+        write_table(output, partial(side_by_side, list(rows.values())), [task.name for task in tasks])
         given.refuse_changes()
 
 
 def score_files(run: StoredRun, names: Sequence[str], inputs: Sequence[str], form: str | None) -> dict[str, Any]:
-    """One task's scores, or those of several by name."""
-    tasks, several = [run.task(name) for name in names], len(names) > 1
-    readings, scores = {}, {}
+    """One task's scores, or those of several tasks or heads by name."""
+    groups, several = {name: run.tasks(name) for name in names}, len(names) > 1
+    readings, scores = {}, dict[str, Any]()
     with opened(inputs, form) as given:
-        for task in tasks:
-            with _naming(task, several):
+        for task in chain(*groups.values()):
+            with _naming(task.name, several):
                 readings[task] = given.readings(task)
-        for task in run.in_turn(tasks):
-            with _naming(task, several):
-                scores[task.name] = scoring.score(run, task, examples_of(task, readings[task]), log.warning, str(given))
-    return {name: scores[name] for name in names} if several else scores[names[0]]
+        for name in run.in_turn(names):
+            examples = [examples_of(task, readings[task]) for task in groups[name]]
+            with _naming(name, several):
+                scores |= scoring.score_each(run, groups[name], examples, log.warning, str(given))
+    if several or names[0] in run.heads:
+        return {task.name: scores[task.name] for task in readings if task.name in scores}
+    return scores[names[0]]
 
 
-def _lines(run: StoredRun, task: Task, examples: Iterator[Example], given: Inputs) -> Iterator[dict[str, Any]]:
+def _store(run: StoredRun, name: str, rows: Sequence[TaskRows], given: Inputs) -> None:
+    examples, again = zip(*(tee(own.examples()) for own in rows), strict=True)
+    with ExitStack() as stack:
+        stores = [stack.enter_context(own.storing()) for own in rows]
+        for lines in _lines(run, name, examples, given):
+            for store, own, line in zip(stores, again, lines, strict=True):
+                store(next(own), line)
+
+
+def _lines(
+    run: StoredRun, name: str, examples: Sequence[Iterator[Example]], given: Inputs
+) -> Iterator[tuple[scoring.Line, ...]]:
     count = 0
-    for line in scoring.predict(run, task, examples, log.warning):
+    for lines in scoring.predict(run, run.tasks(name), examples, log.warning):
         count += 1
-        yield line
+        yield lines
     if not count:
-        raise DataError(f"There is no example of {task.name} in {given}.")
-    log.info("Predicted %s example%s for %s.", f"{count:,}", "s" * (count != 1), task.name)
+        raise DataError(f"There is no example of {name} in {given}.")
+    log.info("Predicted %s example%s for %s.", f"{count:,}", "s" * (count != 1), name)
 
 
 def _one_of_several(task: Task, given: Inputs) -> list[Reading]:
@@ -76,17 +92,17 @@ def _one_of_several(task: Task, given: Inputs) -> list[Reading]:
     try:
         return checked(with_labels=True)
     except DataError as error:
-        with _naming(task, several=True):
+        with _naming(task.name, several=True):
             readings = checked(with_labels=False)
         log.info("%s leaves the labels aside, since they are not its own. %s", task.name, error)
         return readings
 
 
 @contextmanager
-def _naming(task: Task, several: bool) -> Iterator[None]:
+def _naming(task: str, several: bool) -> Iterator[None]:
     try:
         yield
     except DataError as error:
         if several:
-            raise DataError(f"For the task {task.name}: {error}") from None
+            raise DataError(f"For the task {task}: {error}") from None
         raise

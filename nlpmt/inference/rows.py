@@ -1,7 +1,8 @@
 """Joins predictions to the rows of the input, by the file and line of each example."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, repeat, zip_longest
@@ -70,14 +71,20 @@ class TaskRows:
     def examples(self) -> Iterator[Example]:
         return examples_of(self.task, self._readings)
 
-    def store(self, predicted: Iterable[tuple[Example, Mapping[str, Any]]]) -> None:
+    @contextmanager
+    def storing(self) -> Iterator[Callable[[Example, Mapping[str, Any]], None]]:
+        """A function that takes each example with its prediction line."""
         before = None
+
+        def store(example: Example, line: Mapping[str, Any]) -> None:
+            nonlocal before
+            own = _Predicted(example.where, _fields(example), prediction_cells(line))
+            file.write(json.dumps(own, default=to_builtin) + "\n")
+            self._shares_records |= example.where == before
+            before = example.where
+
         with storage.naming(self._spool), self._spool.open("w") as file:
-            for example, line in predicted:
-                own = _Predicted(example.where, _fields(example), prediction_cells(line))
-                file.write(json.dumps(own, default=to_builtin) + "\n")
-                self._shares_records |= example.where == before
-                before = example.where
+            yield store
 
     def rows(self) -> Iterator[InputRow]:
         """A record without an example gets empty cells, and one with several is repeated for each."""

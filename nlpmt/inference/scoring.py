@@ -1,10 +1,11 @@
 """Predicts and scores new examples with the evaluator that training uses."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, count, islice
+from functools import partial
+from itertools import chain, count, islice, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,36 +20,98 @@ from nlpmt.parallel import Strategy
 from nlpmt.parallel.gpu import kernel_settings
 from nlpmt.tasks import Task
 from nlpmt.tasks.base import overview_of, per_class_of
+from nlpmt.tasks.groups import joined
 from nlpmt.tasks.inputs.fields import Fields
 from nlpmt.tasks.preparation import tokenise
 from nlpmt.training import evaluation
 from nlpmt.training.memory import for_prediction, memory_advice
 
 Warn = Callable[[str], None]
+Line = dict[str, Any]
+_OF_THE_EXAMPLE = ("idx", "text", "text_b", "group")
 
 
-def predict(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn) -> Iterator[dict[str, Any]]:
-    """A prediction line for each example, in order and in bounded memory."""
-    tokenizer = run.tokenizer(task)
-    done = truncated = 0
-    batches: deque[tuple[Outputs, Batch]] = deque()
-    with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, task) as strategy:
-        path = Path(scratch, "inputs.arrow")
-        stretch = evaluation.stretch_size(strategy, task)  # so that it rounds as in the run
-        while some := list(islice(examples, stretch)):
-            with storage.naming(path):
-                summary = tokenise(task, tokenizer, iter(some), path, "inputs", with_gold=all(map(task.has_gold, some)))
-            model = run.model(task)
+class NoLabels(DataError):
+    """An input that is to be scored has no gold for the task."""
+
+
+def predict(
+    run: StoredRun, tasks: Sequence[Task], examples: Sequence[Iterator[Example]], warn: Warn
+) -> Iterator[tuple[Line, ...]]:
+    """For each example, in order and in bounded memory: the prediction line of a task, or that of each of its heads.
+
+    Each head has its own reading of the same examples.
+    """
+    tokenizer, done, truncated = run.tokenizer(tasks[0]), 0, Counter[Task]()
+    batches: dict[str, deque[tuple[Outputs, Batch]]] = {task.name: deque() for task in tasks}
+    handlers = {name: partial(lambda own, *both: own.append(both), queue) for name, queue in batches.items()}
+
+    def lines(task: Task) -> Iterator[Line]:
+        while batches[task.name]:  # lines take many times the memory of the outputs
+            yield from task.prediction_lines(*batches[task.name].popleft())
+
+    with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, tasks[0]) as strategy:
+        paths = {task: Path(scratch, f"inputs-{number}.arrow") for number, task in enumerate(tasks)}
+        rows = _in_step(tasks, examples)
+        stretch = evaluation.stretch_size(strategy, tasks[0])  # so that it rounds as in the run
+        while some := list(islice(rows, stretch)):
+            datasets = {}
+            for (task, path), own in zip(paths.items(), zip(*some, strict=True), strict=True):
+                with storage.naming(path):
+                    summary = tokenise(task, tokenizer, iter(own), path, "inputs", all(map(task.has_gold, own)))
+                # A stretch has no score of its own.
+                datasets[task.name] = Dataset(path, replace(summary, labelled=False), first=done)
+                truncated[task] += summary.truncated
+            model = run.model(*tasks)
             if not done:
                 strategy.prepare(model)
-            data = Dataset(path, replace(summary, labelled=False), first=done)  # a stretch has no score of its own
             with kernel_settings(strategy.setup.precision):  # not around the caller's own code
-                evaluation.evaluate(model, strategy, task, data, each_batch=lambda *both: batches.append(both))
-            while batches:  # lines take many times the memory of the outputs
-                yield from task.prediction_lines(*batches.popleft())
-            done, truncated = done + summary.examples, truncated + summary.truncated
-            path.unlink()  # still mapped, so it must not be written over
-    _report(task, tokenizer.max_length, truncated, done, warn)
+                evaluation.evaluate_together(model, strategy, tasks, joined(datasets, by_row=False), None, handlers)
+            yield from zip(*map(lines, tasks), strict=True)
+            done += len(some)
+            for path in paths.values():
+                path.unlink()  # still mapped, so it must not be written over
+    for task in tasks:
+        _report(task, tokenizer.max_length, truncated[task], done, warn)
+
+
+def _in_step(tasks: Sequence[Task], examples: Sequence[Iterator[Example]]) -> Iterator[tuple[Example, ...]]:
+    for row in zip_longest(*examples):
+        if len({own and own.where for own in row}) > 1:
+            raise DataError(
+                f"{next(filter(None, row)).where}: the heads divide the input into different examples from here on. "
+                f"Predict them one at a time: {', '.join(task.name for task in tasks)}."
+            )
+        yield row
+
+
+def by_head(tasks: Sequence[Task], lines: Sequence[Line]) -> Line:
+    """One line for all heads: the example's own fields, and each other one as an object by head."""
+    joint: Line = {}
+    for task, line in zip(tasks, lines, strict=True):
+        for name, value in line.items():
+            if name not in _OF_THE_EXAMPLE:
+                joint.setdefault(name, {})[task.name.rpartition(".")[2]] = value
+            elif name not in joint or isinstance(value, list):  # words, which a head's tags refer to
+                joint[name] = value
+    return joint | ({"label": None} if all(line.get("label") is None for line in lines) else {})
+
+
+def score_each(
+    run: StoredRun, tasks: Sequence[Task], examples: Sequence[Iterator[Example]], warn: Warn, source: str
+) -> dict[str, dict[str, Any]]:
+    """The `score` of a task, or of each of its heads that has labels there, by name."""
+    scores, lacking = {}, {}
+    for task, own in zip(tasks, examples, strict=True):
+        try:
+            scores[task.name] = score(run, task, own, warn, source)
+        except NoLabels as error:
+            lacking[task.name] = error
+    if not scores:
+        raise next(iter(lacking.values()))
+    for name in lacking:
+        warn(f"{name} is not scored: there is no label for it in {source}.")
+    return scores
 
 
 def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, source: str) -> dict[str, Any]:
@@ -63,7 +126,7 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
         with storage.naming(path):
             summary = tokenise(task, tokenizer, labelled, path, "inputs")
         if not summary.examples:
-            raise DataError(
+            raise NoLabels(
                 f"{first.where}: there is no label, so nothing can be scored. Give the labels in the column "
                 f"{Fields(task).choice_of('label')}, or use predict."
             )

@@ -36,7 +36,7 @@ class StoredRun(RunOnDisk):
         self._tasks = create_tasks(self.config)
         self._ready: set[str] = set()
         self._checkpoints: dict[str, Checkpoint] = {}
-        self._models: dict[str, MultiTaskModel] = {}
+        self._models: dict[tuple[str, ...], MultiTaskModel] = {}
 
     def _evaluated_source(self) -> CheckpointSource:
         """The checkpoints that the run's own evaluation used."""
@@ -58,7 +58,9 @@ class StoredRun(RunOnDisk):
 
     def task(self, name: str | None) -> Task:
         """The task, with what it took from its training data, such as its labels. None means the run's only task."""
-        task = self._tasks[name := self.task_name(name)]
+        if (name := self.task_name(name)) in self.heads:
+            raise UserError(f"{name} has heads, each a task of its own. Name one: {', '.join(self.heads[name])}.")
+        task = self._tasks[name]
         if name not in self._ready:
             own = task.head_name == name
             adopt(task, self._surveyed(task) if own else task.borrow_from(self.task(task.head_name)))
@@ -66,6 +68,11 @@ class StoredRun(RunOnDisk):
             if self.record["inputs"].get(f"the code of {name}") not in (None, plugin_code(type(task))):
                 log.warning("The plugin code of %s has changed since it was trained, and may predict otherwise.", name)
         return task
+
+    def tasks(self, name: str | None) -> list[Task]:
+        """The task, or the heads of a declaration, which one pass of the encoder serves."""
+        name = self.task_name(name)
+        return [self.task(own) for own in self.heads.get(name, [name])]
 
     def _surveyed(self, task: Task) -> dict[str, object]:
         checkpoint = self.checkpoint(task)
@@ -77,7 +84,7 @@ class StoredRun(RunOnDisk):
     def checkpoint(self, task: Task) -> Checkpoint:
         head = task.head_name
         if head not in self._checkpoints:
-            found = self._checkpoints[head] = self._source.checkpoint(head)
+            found = self._checkpoints[head] = self._source.checkpoint(self.config.trained_as(head))
             if list(self._checkpoints.values()).count(found) == 1:
                 self._source.warn_if_unfinished(found)
             if self.record["inputs"].get(f"load_eval_checkpoint for {head}") not in (None, found.checksum):
@@ -88,18 +95,20 @@ class StoredRun(RunOnDisk):
         backbone = self.backbone
         return Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length, backbone.vocab_size)
 
-    def model(self, task: Task) -> MultiTaskModel:
-        head = task.head_name
-        if head not in self._models:
+    def model(self, *tasks: Task) -> MultiTaskModel:
+        """Of one task, or of heads of one declaration."""
+        heads = tuple(task.head_name for task in tasks)
+        if heads not in self._models:
+            builders = {head: self.task(head).build_head for head in heads}
             with preserved(with_environment=False):  # oneDNN reads its cache limits from there as the model runs
-                self._models[head] = self._restorer.model(self.checkpoint(task), {head: self.task(head).build_head})
-        return self._models[head]
+                self._models[heads] = self._restorer.model(self.checkpoint(tasks[0]), builders)
+        return self._models[heads]
 
-    def in_turn(self, tasks: Iterable[Task]) -> Iterator[Task]:
+    def in_turn(self, names: Iterable[str]) -> Iterator[str]:
         """The tasks, with those of one checkpoint together. Its models are dropped before the next one's load."""
-        sharing: dict[Checkpoint, list[Task]] = {}
-        for task in tasks:
-            sharing.setdefault(self.checkpoint(task), []).append(task)
+        sharing: dict[Checkpoint, list[str]] = {}
+        for name in names:
+            sharing.setdefault(self.checkpoint(self.tasks(name)[0]), []).append(name)
         for number, group in enumerate(sharing.values()):
             if number:
                 self._models.clear()

@@ -8,19 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from nlpmt import storage
-from nlpmt.data import Example
 from nlpmt.errors import DataError
 from nlpmt.inference.arguments import STANDARD, check_inputs
 from nlpmt.tasks import Task
-from nlpmt.tasks.inputs.layouts import InputFile, Reading, examples_of, reading_of
+from nlpmt.tasks.inputs.layouts import InputFile, Reading, reading_of
 from nlpmt.tasks.inputs.sniffing import sniff_format
-
-
-@contextmanager
-def examples_in(task: Task, inputs: Sequence[str | Path], form: str | None = None) -> Iterator[Iterator[Example]]:
-    """The checked examples of files, pipes or standard input, as one split."""
-    with opened(inputs, form) as given:
-        yield examples_of(task, given.readings(task))
 
 
 @contextmanager

@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import tee
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,7 @@ from nlpmt.data.readers.parquet import names_of
 from nlpmt.data.tables import DataInMemory, features_of
 from nlpmt.inference import scoring
 from nlpmt.inference.stored import StoredRun
-from nlpmt.inference.streams import examples_in
+from nlpmt.inference.streams import opened
 from nlpmt.runs.arguments import Overrides, override_texts
 from nlpmt.tasks import Task
 from nlpmt.tasks.inputs.layouts import InputFile, examples_of, reading_of
@@ -49,27 +50,39 @@ class TrainedRun:
         `task` may be None if the run has one. `inputs` is a `pathlib.Path` of a file, a pandas data frame, a
         `datasets.Dataset`, or an iterable of: strings; pairs of strings; for tagging, lists of words; dicts whose keys
         are the task's columns or the fields of `Example`; or `Example`s. A lone string, dict or Example counts as a
-        list of one. Truncation is reported as a warning.
+        list of one. Truncation is reported as a warning. For a declaration with heads, `prediction` is a dict by head.
         """
         return list(self.stream(task, inputs))
 
     def stream(self, task: str | None, inputs: Any) -> Iterator[dict[str, Any]]:
         """As `predict`, but it takes inputs and yields lines in chunks, in bounded memory."""
-        chosen = self._run.task(task)
-        with _examples(chosen, inputs) as examples:
-            yield from scoring.predict(self._run, chosen, examples, warnings.warn)
+        tasks, by_head = self._run.tasks(task), self._run.task_name(task) in self._run.heads
+        with _examples(tasks, inputs) as examples:
+            for lines in scoring.predict(self._run, tasks, examples, warnings.warn):
+                yield scoring.by_head(tasks, lines) if by_head else lines[0]
 
     def evaluate(self, task: str | None, inputs: Any) -> dict[str, Any]:
         """Score the labelled ones among inputs as for `predict`. Returns what the command `evaluate` prints."""
-        chosen = self._run.task(task)
-        with _examples(chosen, inputs) as examples:
-            return scoring.score(self._run, chosen, examples, warnings.warn, "the inputs")
+        tasks, name = self._run.tasks(task), self._run.task_name(task)
+        with _examples(tasks, inputs) as examples:
+            scores = scoring.score_each(self._run, tasks, examples, warnings.warn, "the inputs")
+        return scores if name in self._run.heads else scores[name]
 
 
-def _examples(task: Task, inputs: Any) -> AbstractContextManager[Iterator[Example]]:
+@contextmanager
+def _examples(tasks: Sequence[Task], inputs: Any) -> Iterator[list[Iterator[Example]]]:
+    """Each task's reading of the inputs."""
     paths = inputs if isinstance(inputs, list | tuple) else [inputs]
-    if paths and all(isinstance(path, os.PathLike) for path in paths):
-        return examples_in(task, [Path(path) for path in paths])
+    with ExitStack() as stack:
+        if paths and all(isinstance(path, os.PathLike) for path in paths):
+            given = stack.enter_context(opened([Path(path) for path in paths]))
+            yield [examples_of(task, given.readings(task)) for task in tasks]
+        else:
+            copies = tee(inputs, len(tasks)) if tasks[1:] and isinstance(inputs, Iterator) else [inputs] * len(tasks)
+            yield [stack.enter_context(_of_objects(*pair)) for pair in zip(tasks, copies, strict=True)]
+
+
+def _of_objects(task: Task, inputs: Any) -> AbstractContextManager[Iterator[Example]]:
     class_names = (set(names_of(feature)) for feature in features_of(inputs).values())
     if task.declaration and any(names.issuperset(task.labels) for names in class_names):
         return _with_class_names(task, inputs)

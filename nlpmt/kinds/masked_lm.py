@@ -92,6 +92,8 @@ class MaskedLMTask(Task):
     def has_gold(self, example: Example) -> bool:
         return True
 
+    _cannot_share = "it hides tokens, which the others need to see"
+
     def check(self, example: Example, split: str) -> None:
         check_texts(example, split)
         if example.text_b is not None:

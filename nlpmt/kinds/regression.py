@@ -59,7 +59,7 @@ class NumberOverview(Overview):
                 yield f"The {split} labels: from {values.min():g} to {values.max():g}, mean {values.mean():.4g}."
 
     def scoring_warnings(self, splits: Splits) -> Iterable[str]:
-        for data in splits.values() if self.task.declaration and not markers_of(self.task.declaration) else ():
+        for data in splits.values() if self.task.declaration and not markers_of(self.task.declaration) - {""} else ():
             values = np.unique(data.column("labels")) if data.summary.labelled else np.zeros(0)
             if (len(values) > 3 or (values % 1).any()) and values[0] in _NOT_MEASURED and values[1] >= 0:
                 marker = f"{values[0]:g}"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from nlpmt.batch import Batch, HeadOutput, Ragged, size
-from nlpmt.errors import RunError, UserError
+from nlpmt.errors import ConfigError, RunError, UserError
 from nlpmt.hashing import stable_key
 from nlpmt.joint_batch import LOSSES, HeadView, rows_of, spread
 from nlpmt.model.encoder import Encoder
@@ -115,6 +115,11 @@ class MultiTaskModel(nn.Module):
 
     def _run_head(self, view: HeadView, layers: list[Tensor], layout: Layout, spec: ForwardSpec) -> HeadOutput:
         branch, batch = self.branch(view.head), view.batch
+        if type(branch.head).prepare is not Head.prepare:
+            raise ConfigError(
+                f"{view.head} cannot share a text with other heads: its head changes the encoder's input in prepare. "
+                "Declare it as a task of its own, and train both in pretrain_tasks."
+            )
         if (rows := view.sequences if layout.cls_only else view.tokens) is not None:
             layers = [layer.index_select(0, rows) for layer in layers]
             layout = Layout(batch["sequence_lengths"], layout.device, layout.packed, layout.cls_only)

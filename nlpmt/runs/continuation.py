@@ -49,9 +49,9 @@ def _start(config: Config, phases: list[str], changed: Collection[str]) -> str |
     """The settings that load the run, up to the last key. None if it has no one model to give to some task."""
     jointly = "pretrain_tasks" in changed or (phases == [PRETRAIN] and "target_tasks" not in changed)
     if config.do_pretrain and (jointly or not config.do_target_task_training):
-        only, *others = config.pretrain_tasks
+        only, *others = config.together(config.pretrain_tasks)
         return "load_pretrain_checkpoint" if phase_for(None if others else only, phases) else None
-    heads = (config.task_options[task].use_classifier or task for task in config.evaluated_tasks)
+    heads = config.together(config.task_options[task].use_classifier or task for task in config.evaluated_tasks)
     return "do_pretrain = 0, load_target_train_checkpoint" if all(phase_for(head, phases) for head in heads) else None
 
 

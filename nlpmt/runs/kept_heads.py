@@ -13,6 +13,7 @@ from nlpmt.model import Backbone, Encoder, MultiTaskModel, stock
 from nlpmt.runs import stock_models
 from nlpmt.runs.checkpoint_metadata import check_head
 from nlpmt.tasks import Task, conventions
+from nlpmt.tasks.base import key_path
 from nlpmt.tasks.hf_export import NotExportable
 from nlpmt.tasks.label_matching import LabelMatch, NoMatch, match_labels
 from nlpmt.tasks.preparation import TaskData
@@ -55,7 +56,7 @@ class KeptHead:
         try:
             self.match = match_labels(own, list(map(str, theirs)), self._fixed_labels)
         except NoMatch as reason:
-            mend = f"Give the data the head's names, or for numbers list every class in tasks.{task.name}.labels."
+            mend = f"Give the data the head's names, or for numbers list every class in {key_path(task, 'labels')}."
             raise self._error(str(reason), mend if task.declaration else "") from None
         if "label_counts" in found:
             counts = dict(zip(own, found["label_counts"], strict=True))

@@ -1,7 +1,7 @@
 """Runs pretraining, target training and evaluation, and resumes each from its checkpoints."""
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 from weakref import WeakSet
@@ -21,11 +21,11 @@ from nlpmt.runs.data_report import what_was_read
 from nlpmt.runs.folder import NO_TRAINING, RunFolder, is_untrained, phase_stores
 from nlpmt.runs.hints import speed_hints
 from nlpmt.runs.repeatability import check_repeatable
-from nlpmt.runs.results import Results, final_table
+from nlpmt.runs.results import Handler, Results, final_table
 from nlpmt.runs.run_plan import RunPlan
-from nlpmt.tasks import Task
+from nlpmt.tasks.groups import joined
 from nlpmt.training.checkpoints import Checkpoint, CheckpointStore
-from nlpmt.training.evaluation import Score, evaluate
+from nlpmt.training.evaluation import Score, evaluate_together
 from nlpmt.training.loggers import Loggers
 from nlpmt.training.memory import for_evaluation, memory_advice
 from nlpmt.training.metrics_log import MetricsLog
@@ -81,10 +81,10 @@ class Experiment:
             with Loggers(self.config, self.strategy.is_main, self.folder.holds_a_run()) as loggers:
                 for phase in plan.phases:
                     self._train(phase, loggers)
-                for head in plan.starts.untrained:
-                    self._store_untrained(head)
-                for head in plan.heads_of(plan.evaluated):
-                    self._score(head, results)
+                for owner, heads in self.config.together(plan.starts.untrained).items():
+                    self._store_untrained(owner, heads)
+                for heads in self.config.together(plan.heads_of(plan.evaluated)).values():
+                    self._score(heads, results)
                 final = loggers.results = on_main(lambda: results.write(self.folder, stamp))
         on_main(self._prune_checkpoints)
         log.info("Results, in %s\n%s", self.folder.results_path, final_table(final))
@@ -127,7 +127,7 @@ class Experiment:
         inputs |= plan.code() | plan.starts.checksums()
         for head in plan.heads_of(plan.evaluated):
             foreign = not plan.scored.path.is_relative_to(plan.own.path)
-            inputs[f"load_eval_checkpoint for {head}"] = plan.scored.checkpoint(head).checksum if foreign else None
+            inputs[f"load_eval_checkpoint for {head}"] = plan.scored_checkpoint(head).checksum if foreign else None
         return inputs
 
     def _begin(self, inputs: dict[str, Any], arithmetic: Mapping[str, Any], stamp: str) -> dict[str, Any] | None:
@@ -154,7 +154,8 @@ class Experiment:
         """Refuse to ignore existing checkpoints, or to pretrain after targets were trained without pretraining."""
         plan, stores = self.run_plan, phase_stores(self.folder.path)
         begun = [stores[phase.name] for phase in plan.phases if phase.name in stores]
-        if untrained := [head for head in (*plan.pretrained, *plan.targets) if is_untrained(self.folder.path, head)]:
+        trained = self.config.together((*plan.pretrained, *plan.targets))
+        if untrained := [head for head in trained if is_untrained(self.folder.path, head)]:
             raise UserError(
                 f"{self.folder.path} holds the scores of {untrained[0]} without training. Set another run_name to "
                 "train it; a report then compares the two."
@@ -191,14 +192,14 @@ class Experiment:
         if trainer.train().selected_step == 0:
             log.warning("%s never beat its start, and so hands on the weights that it began with.", phase.name)
 
-    def _store_untrained(self, head: str) -> None:
+    def _store_untrained(self, owner: str, heads: Sequence[str]) -> None:
         """A checkpoint at step 0, so that the run predicts and exports like any other, without its source."""
-        store = self.folder.store(name := target_phase_name(head))
-        start, _ = self._start(name, [head])
+        store = self.folder.store(name := target_phase_name(owner))
+        start, _ = self._start(name, heads)
         if not self._latest(store, start):
-            log.info("%s is scored as it stands, with the encoder of %s.", head, start or self.run_plan.backbone.name)
-            model, progress = self._model([head], start, []), Progress(selected_step=0, stopped_by=NO_TRAINING)
-            state = self._about(model, [head], start) | {"progress": progress.state_dict(), "keep": False}
+            log.info("%s is scored as it stands, with the encoder of %s.", owner, start or self.run_plan.backbone.name)
+            model, progress = self._model(heads, start, []), Progress(selected_step=0, stopped_by=NO_TRAINING)
+            state = self._about(model, heads, start) | {"progress": progress.state_dict(), "keep": False}
             self.strategy.on_main(lambda: store.save(state, model.weights(), {}))
 
     def _start(self, phase: str, heads: Sequence[str]) -> tuple[Checkpoint | None, list[str]]:
@@ -226,31 +227,31 @@ class Experiment:
         data = {head: self.run_plan.data[head] for head in heads}
         return describe(self.run_plan.backbone, model.encoder.checksum, data) | {"origin": start and start.checksum}
 
-    def _score(self, head: str, results: Results) -> None:
-        plan = self.run_plan
-        checkpoint = self.strategy.on_main(lambda: plan.scored.checkpoint(head))
+    def _score(self, heads: Sequence[str], results: Results) -> None:
+        """Score the tasks of one head, or of the heads of one declaration."""
+        plan, setup, is_main = self.run_plan, self.strategy.setup, self.strategy.is_main
+        checkpoint = self.strategy.on_main(lambda: plan.scored_checkpoint(heads[0]))
         plan.scored.warn_if_unfinished(checkpoint)
-        model = self._model([head], checkpoint, [head])
-        sha256 = self.strategy.on_main(model.sha256)
+        model = self._model(heads, checkpoint, heads)
+        hashes = self.strategy.on_main(lambda: {head: model.sha256(head) for head in heads})
         self.strategy.prepare(model)
-        for name in (name for name in plan.evaluated if plan.tasks[name].head_name == head):
-            log.info("Evaluating %s with %s.", name, checkpoint)
-            data, setup = plan.data[name], self.strategy.setup
-            for split in (split for split in plan.eval_splits if split in plan.splits[name]):
-                run = partial(self._evaluate, model, data.task)
-                written = split in self.config.write_preds
-                with memory_advice(setup, f"in the evaluation of {name}", for_evaluation(setup, data.task)):
-                    if written and self.strategy.is_main:
-                        score = results.predict(data, split, run)
-                    else:  # the same passes
-                        *_, score = map(run, dict.fromkeys([data[split], data.scored(split)]))
-                if self.strategy.is_main:
-                    results.add(data, split, score, checkpoint, sha256, model.branch(head).mix)
+        evaluated = (name for name in plan.evaluated if plan.tasks[name].head_name in heads)
+        for owner, names in self.config.together(evaluated).items():
+            log.info("Evaluating %s with %s.", ", ".join(names), checkpoint)
+            tasks = {name: plan.data[name] for name in names}
+            for split in (split for split in plan.eval_splits if split in plan.splits[names[0]]):
+                write = is_main and split in self.config.write_preds
+                with memory_advice(setup, f"in the evaluation of {owner}", for_evaluation(setup, plan.tasks[names[0]])):
+                    scores = results.score(tasks, split, partial(self._evaluate, model), write)
+                for name, data in tasks.items() if is_main else ():
+                    head = data.task.head_name
+                    results.add(data, split, scores[name], checkpoint, hashes[head], model.branch(head).mix)
 
     def _evaluate(
-        self, model: MultiTaskModel, task: Task, data: Dataset, each_batch: Callable[..., object] | None = None
-    ) -> Score:
-        return evaluate(model, self.strategy, task, data, each_batch=each_batch)
+        self, model: MultiTaskModel, datasets: Mapping[str, Dataset], handlers: Mapping[str, Handler]
+    ) -> dict[str, Score]:
+        tasks = [self.run_plan.tasks[name] for name in datasets]
+        return evaluate_together(model, self.strategy, tasks, joined(datasets), each_batch=handlers)
 
     def _model(self, heads: Sequence[str], checkpoint: Checkpoint | None, loaded: Sequence[str]) -> MultiTaskModel:
         """A fresh model, so that no phase sees another's updates, with the encoder and `loaded` from a checkpoint."""

@@ -6,7 +6,7 @@ import re
 import resource
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,9 @@ from nlpmt.training.evaluation import Score
 from nlpmt.training.progress import main_value
 from nlpmt.version import __version__
 
-Evaluate = Callable[[Dataset, Callable[[Outputs, Batch], object]], Score]
+Handler = Callable[[Outputs, Batch], object]
+Evaluate = Callable[[Mapping[str, Dataset], Mapping[str, Handler]], dict[str, Score]]
+"""Scores some tasks on one pass, each on its dataset, and hands their batches to their handlers."""
 
 
 class Results:
@@ -69,30 +71,39 @@ class Results:
             self.rows[task.name] = _jiant_row(task, score)
             log.debug("%s", self.rows[task.name])
 
-    def predict(self, data: TaskData, split: str, evaluate: Evaluate) -> Score:
-        """Write a split's predictions and their statistics. A partly labelled one is scored in a second pass."""
-        task, whole, scored = data.task, data[split], data.scored(split)
-        path = self.config.run_dir / predictions_file(task.name, split)
-        collector = StatsCollector(task, partial(log.warning, "%s: %s", task.name))
+    def score(self, tasks: Mapping[str, TaskData], split: str, evaluate: Evaluate, write: bool) -> dict[str, Score]:
+        """Score a split, and `write` its predictions with their statistics. A partly labelled one takes two passes."""
+        paths = {name: self.config.run_dir / predictions_file(name, split) for name in tasks if write}
+        collectors = {name: StatsCollector(tasks[name].task, partial(log.warning, "%s: %s", name)) for name in paths}
+        writers: dict[str, PredictionWriter] = {}
 
-        def write(out: Outputs, batch: Batch) -> None:
-            writer.write(lines := task.prediction_lines(out, batch))
-            collector.add(lines if whole.summary.labelled else ())
+        def handle(name: str, first_pass: bool, out: Outputs, batch: Batch) -> None:
+            lines = tasks[name].task.prediction_lines(out, batch)
+            writers[name].write(lines if first_pass else ())
+            collectors[name].add(lines if tasks[name][split].summary.labelled or not first_pass else ())
 
-        with storage.atomic(path) as scratch, scratch.open("wb") as file:
-            writer = PredictionWriter(task, file)
-            score = evaluate(whole, write)
-        self.files.append(predictions_file(task.name, split))
-        if scored is not whole:
-            score = evaluate(scored, lambda out, batch: collector.add(task.prediction_lines(out, batch)))
+        with ExitStack() as stack:
+            for name, path in paths.items():
+                file = stack.enter_context(stack.enter_context(storage.atomic(path)).open("wb"))
+                writers[name] = PredictionWriter(tasks[name].task, file)
+            whole = {name: data[split] for name, data in tasks.items()}
+            scores = evaluate(whole, {name: partial(handle, name, True) for name in paths})
+        if parts := {name: data.labelled_parts[split] for name, data in tasks.items() if split in data.labelled_parts}:
+            scores |= evaluate(parts, {name: partial(handle, name, False) for name in paths})
+        for name, path in paths.items():
+            self.files.append(predictions_file(name, split))
+            self._write_benchmark_files(writers[name], split)
+            if scores[name].metrics:
+                example_stats.save(collectors[name].stats(scores[name]), path)
+        return scores
+
+    def _write_benchmark_files(self, writer: PredictionWriter, split: str) -> None:
+        task = writer.task
         for name, text in task.benchmark_files(writer.lines, split, self.config.write_strict_glue_format).items():
             if name in self.files:  # two tasks with one leaderboard name
                 name = f"{task.name}_{name}"
             storage.write_text(self.config.run_dir / name, text)
             self.files.append(name)
-        if score.metrics:
-            example_stats.save(collector.stats(score), path)
-        return score
 
     def write(self, folder: RunFolder, stamp: str) -> dict[str, Any]:
         plan, setup = self.run_plan, self.setup
@@ -122,7 +133,9 @@ class Results:
             "peak_memory_bytes": _peak_memory(setup),
             "files": self.files,
         }
-        if untrained := [head for head in plan.tasks if is_untrained(self.config.run_dir, head)]:
+        if untrained := [
+            head for head in plan.tasks if is_untrained(self.config.run_dir, self.config.trained_as(head))
+        ]:
             results["untrained"] = untrained
         if earlier_arithmetic := folder.record.get("earlier_arithmetic"):
             results["setup"]["earlier_arithmetic"] = earlier_arithmetic

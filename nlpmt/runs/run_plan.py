@@ -73,6 +73,11 @@ class RunPlan:
             _prepare(self.data[name], self.splits.get(name, ()))
         for name, checkpoint in stored.items():
             check_fit(checkpoint, self.backbone, [tasks[name]])
+        self._sharing_warnings = [
+            f"{name}: {warning}"
+            for name, group in grouped(config, {own: self.data[own] for own in self.splits}).items()
+            for warning in group.check_sharing("val")
+        ]
         self._plan_phases(config, self.data)
 
     def _plan_phases(self, config: Config, data: Mapping[str, TaskData]) -> None:
@@ -93,8 +98,10 @@ class RunPlan:
         return withheld_rows(fingerprints, [name for name, own in self.splits.items() if "train" in own], cache)
 
     def data_warnings(self) -> Iterator[str]:
+        yield from self._sharing_warnings
         for name, data in self.data.items():
-            reaching = {own: self.data[own] for own in (name, data.task.head_name, *self.pretrained)}
+            others = (own for own in self.pretrained if self.config.trained_as(own) != self.config.trained_as(name))
+            reaching = {own: self.data[own] for own in (name, data.task.head_name, *others)}
             trained = {own: other for own, other in reaching.items() if "train" in other.splits}
             written = self.config.write_preds if name in self.evaluated else ()
             for warning in (*warnings_about(data, trained, written), *self._leaks(name)):
@@ -146,7 +153,7 @@ class RunPlan:
                     "input_module as it stands, set keep_heads = 1."
                 )
             if self.scored is not self.own or head not in trained:
-                stored[head] = self.scored.checkpoint(head)
+                stored[head] = self.scored_checkpoint(head)
                 stored_head(stored[head], head)
         return stored
 
@@ -171,11 +178,14 @@ class RunPlan:
 
     def scores_own_choice(self) -> bool:
         """Whether the checkpoints to be scored are those that this run has selected, by whatever name."""
-        heads = self.heads_of(self.evaluated)
+        heads = self.config.together(self.heads_of(self.evaluated))
         try:
             return all(self.scored.checkpoint(head).folder == self.own.checkpoint(head).folder for head in heads)
         except UserError:  # it has none
             return False
+
+    def scored_checkpoint(self, head: str) -> Checkpoint:
+        return self.scored.checkpoint(self.config.trained_as(head))
 
     def heads_of(self, tasks: Iterable[str]) -> list[str]:
         return sorted({self.tasks[name].head_name for name in tasks})

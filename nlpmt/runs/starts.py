@@ -30,7 +30,8 @@ class Starts:
         self.untrained = [
             head
             for head in (config.untrained_heads if config.do_full_eval else ())
-            if (head not in self._own and target_phase_name(head) not in stores) or is_untrained(config.run_dir, head)
+            if is_untrained(config.run_dir, owner := config.trained_as(head))
+            or (head not in self._own and target_phase_name(owner) not in stores)
         ]
         self.heads = sorted({*pretrained, *targets, *self.untrained})
         self._starting = [head for head in self.heads if head in pretrained or head not in self._own]
@@ -54,10 +55,15 @@ class Starts:
 
     def loaded(self, head: str) -> Checkpoint | None:
         """The other run's checkpoint behind a head. One that is kept comes from its own target training, if any."""
-        if self.first:  # all share one encoder
-            head, *others = self.config.pretrain_tasks
-            return self.first.checkpoint(head if self.tasks[head].options.keep_heads and not others else None)
-        return self.parent.checkpoint(head if self.tasks[head].options.keep_heads else None) if self.parent else None
+        if not (source := self.first or self.parent):
+            return None
+        sharing = self.config.pretrain_tasks if self.first else self.config.together(self.heads)[self._owner(head)]
+        (owner, heads), *others = self.config.together(sharing).items()
+        keeps = any(self.tasks[own].options.keep_heads for own in heads)
+        return source.checkpoint(owner if keeps and not others else None)
+
+    def _owner(self, head: str) -> str:
+        return self.config.trained_as(head)
 
     def begins_in_part(self, heads: Collection[str]) -> bool:
         """Whether `keep_heads` is on in a phase with these heads, and yet one of them is new."""
@@ -112,7 +118,11 @@ class Starts:
     def _trained_apart(self, absent: KeptHead) -> Path | None:
         """The loaded run's target training of this task, where the run starts from another of its phases."""
         source = self.parent or self.first
-        store = source and not absent.exists and phase_stores(source.path).get(target_phase_name(absent.task.name))
+        store = (
+            source
+            and not absent.exists
+            and phase_stores(source.path).get(target_phase_name(self._owner(absent.task.name)))
+        )
         return store.folder if store else None
 
     def _unclaimed(self, found: list[KeptHead]) -> Iterator[tuple[int, str]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from nlpmt.batch import Batch, Outputs
 from nlpmt.config import TaskOptions
+from nlpmt.config.heads import declared_at
 from nlpmt.config.keys import shared_value
 from nlpmt.console import log
 from nlpmt.data import Example, Features, Tokenizer
@@ -81,6 +82,7 @@ class Task:
     _given_examples: Callable[[], Iterable[Example]] | None = None
     _overview: type[Overview] = Overview
     _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
+    _cannot_share = ""  # why it cannot be one of several heads on a text
     _first_data_rules = False  # as in `Config`
     _keeps_labels = False  # they come with a kept head, so the data need not show them all
     _unlabelled_rows = 0  # left out of the split that was read last
@@ -140,7 +142,8 @@ class Task:
         """
         self.skipped_rows, self._unlabelled_rows = [], 0
         mixed = split == "test" and bool(self.declaration or self._given_examples)
-        leaves_out = split != "test" and shared_value(self.declaration, "missing_labels")
+        is_head = self.declaration and self.declaration._head_of
+        leaves_out = split != "test" and (is_head or shared_value(self.declaration, "missing_labels"))
         labelled = None if split == "test" or self.diagnostic else True
         for position, given in enumerate(self._given_examples() if self._given_examples else self.examples(split)):
             if not isinstance(given, Example):
@@ -327,6 +330,11 @@ class Task:
 def trained_as(task: Task) -> str:
     """As `Config.trained_as`."""
     return task.declaration._head_of.task if task.declaration and task.declaration._head_of else task.name
+
+
+def key_path(task: Task, key: str) -> str:
+    """Where a config sets this key of the task's declaration."""
+    return declared_at(task.name, task.declaration, key)
 
 
 def tally_of(task: Task) -> dict[str, list[Any]]:

@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
 from nlpmt.config import DeclarationKeys
+from nlpmt.config.heads import declared_at
 from nlpmt.config.keys import own_keys, shared_value
 from nlpmt.data import Column, Dialect, Example, Record, read_records
 from nlpmt.data.readers import literals
 from nlpmt.data.readers.record import ABSENT
-from nlpmt.data.readers.views import Nulled
+from nlpmt.data.readers.views import Nulled, Replaced
 from nlpmt.errors import BadRow, ConfigError, DataError
 from nlpmt.tasks.files import Reader, gold, identifier
 from nlpmt.tasks.missing import USUAL_MARKERS, is_marker, markers_of, remedy_for
@@ -33,6 +36,7 @@ class Declaration(DeclarationKeys):
 
     def __call__(self, record: Record) -> Iterator[Example]:
         """A record's examples: usually one."""
+        record = self._with_words_as_text(record)
         example = Example(text=self.read_text(record))
         if _candidates(self, "text_b"):
             example.text_b = record.text(self.column(record, "text_b"))
@@ -46,6 +50,21 @@ class Declaration(DeclarationKeys):
                 raise
             raise BadRow(f"{error} {remedy_for(marker)}") from None
         yield example
+
+    @cached_property
+    def _word_reader(self) -> "Declaration | None":
+        """For a head that reads a text: another head that reads words, and so decides what a sentence is."""
+        siblings = [own for _, own in self._head_of.heads] if self._head_of else []
+        readers = [own for own in siblings if own.from_list(["a", "b"]) == {"text": ["a", "b"]}]
+        return readers[0] if readers and type(self) not in map(type, readers) else None
+
+    def _with_words_as_text(self, record: Record) -> Record:
+        if self._word_reader:
+            with suppress(BadRow):
+                words = self._word_reader.read_text(record)
+                text = " ".join(map(str, words)) if isinstance(words, list) else words
+                return Replaced(record, self.column(record, "text"), text)
+        return record
 
     def column(self, record: Record, key: str) -> Column:
         """The column that the key names, or else the first of its `usual_columns` that the record has."""
@@ -89,11 +108,14 @@ class Declaration(DeclarationKeys):
 
     def from_list(self, items: list[Any]) -> Mapping[str, Any] | None:
         """The `text`, and any `text_b`, that a list stands for among the inputs of `predict`: by default, a pair."""
+        if self._word_reader:
+            return {"text": " ".join(map(str, items))}
         return {"text": items[0], "text_b": items[1]} if len(items) == 2 else None
 
 
 def reader_of(declaration: Declaration) -> Reader:
-    return lambda path, dialect: declaration._regrouped(iter(declaration.read(path, dialect)))
+    own = declaration._word_reader or declaration
+    return lambda path, dialect: own._regrouped(iter(own.read(path, dialect)))
 
 
 def dialect_of(d: Declaration) -> Dialect:
@@ -108,8 +130,11 @@ def column_keys(declaration: Declaration) -> list[str]:
 
 
 def all_columns(declaration: Declaration) -> tuple[Column, ...]:
-    """All that may be asked of a record."""
-    return tuple(dict.fromkeys(column for key in column_keys(declaration) for column in _candidates(declaration, key)))
+    """All that may be asked of a record. Heads ask alike, so that all find the same header and rows."""
+    askers = [own for _, own in declaration._head_of.heads] if declaration._head_of else [declaration]
+    return tuple(
+        dict.fromkeys(column for own in askers for key in column_keys(own) for column in _candidates(own, key))
+    )
 
 
 def label_columns(declaration: Declaration, record: Record) -> Sequence[Column]:
@@ -139,8 +164,8 @@ def refuse_label_as_input(declaration: Declaration, task: str, record: Record | 
         text = declaration.column(record, key) if record else getattr(declaration, key)
         if text in labels or (record and record.locate(text) in map(record.locate, labels)):
             raise ConfigError(
-                f"tasks.{task}.{key} and tasks.{task}.label both name the column {text!r}, so the model would "
-                "be shown its answer. Give each its own column."
+                f"{declared_at(task, declaration, key)} and {declared_at(task, declaration, 'label')} both name the "
+                f"column {text!r}, so the model would be shown its answer. Give each its own column."
             )
 
 

@@ -1,6 +1,6 @@
 """Makes a task class of each entry of the config's `tasks` block. It reads the declared files, from disk or the hub."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -13,7 +13,7 @@ from nlpmt.data.readers import workbook
 from nlpmt.data.readers.record import well_formed
 from nlpmt.errors import BadRow, ConfigError, DataError
 from nlpmt.hashing import stable_key
-from nlpmt.tasks.base import Task
+from nlpmt.tasks.base import Task, key_path, trained_as
 from nlpmt.tasks.declaration import (
     Declaration,
     dialect_of,
@@ -52,7 +52,7 @@ class DeclaredTask(Task):
         try:
             fetched = self.hub.fetch(Address.parse(declared[0].path))
         except DataError as error:
-            raise DataError(f"The {split} split of tasks.{self.name}: {error}") from error
+            raise DataError(f"The {split} split of tasks.{trained_as(self)}: {error}") from error
         return [replace(declared[0], path=str(file.path.absolute())) for file in fetched]
 
     def _without_markers(self, file: DataFile) -> DataFile:
@@ -85,17 +85,22 @@ class DeclaredTask(Task):
         # A task that has seen no survey reads the file, so that the division is the same before and after one.
         whole = type(self)(self.options, self.data_dir)
         whole._conventions = self._conventions
-        chosen = self._held_out(map(whole._candidate, Task.checked_examples(whole, "train")))
-        self.skipped_rows = list(whole.skipped_rows) if split == "train" else []
-        self._unlabelled_rows = whole._unlabelled_rows if split == "train" else 0
+        is_held_out, self.skipped_rows, self._unlabelled_rows = self._validation_test(whole), [], 0
         for position, example in enumerate(Task.checked_examples(whole, "train")):
-            if (position in chosen) == (split == "val"):
+            if is_held_out(position, example) == (split == "val"):
                 try:
                     self.check(example, split)  # against what the survey found
                 except BadRow as error:
                     self._reject(split, error)
                 else:
                     yield example
+        if split == "train":
+            self.skipped_rows[:0], self._unlabelled_rows = whole.skipped_rows, whole._unlabelled_rows
+
+    def _validation_test(self, whole: "DeclaredTask") -> Callable[[int, Example], bool]:
+        """Tells of each checked example of the training file, with its position, whether it is held out."""
+        chosen = self._held_out(map(whole._candidate, Task.checked_examples(whole, "train")))
+        return lambda position, example: position in chosen
 
     def _held_out(self, candidates: Iterable[Candidate]) -> set[int]:
         if folds := shared_value(self.declaration, "folds"):
@@ -124,7 +129,7 @@ class DeclaredTask(Task):
             except BadRow as error:
                 complaint = complaint or error
         if complaint:
-            raise DataError(f"{complaint} Name the right one with tasks.{self.name}.label.")
+            raise DataError(f"{complaint} Name the right one with {key_path(self, 'label')}.")
 
 
 def first_records(task: Task, file: DataFile) -> Iterator[Record]:
@@ -145,13 +150,14 @@ def _is_placeholder(label: object) -> bool:
 _NOT_TABLES = (".json", ".jsonl", ".ndjson", ".parquet", ".conllu")
 
 
-def declare(name: str, declaration: Declaration) -> type[Task]:
+def declare(name: str, declaration: Declaration, base: type[DeclaredTask] = DeclaredTask) -> type[Task]:
     """The class of a declared task. The declaration is checked, and no file is read yet."""
     d, kind = declaration, KINDS[declaration.kind]
     paths = {split: path for split in ("train", "val", "test") if isinstance(path := getattr(d, split), str)}
-    _check_files(name, d, paths)
-    _check_folds(name, d)
-    d.check(name)
+    owner = d._head_of.task if d._head_of else name
+    _check_files(owner, d, paths)
+    _check_folds(owner, d)
+    d.check(f"{owner}.heads{name.removeprefix(owner)}" if d._head_of else name)
     refuse_label_as_input(d, name)
     if holds_out(d):
         paths["val"] = paths["train"]
@@ -164,7 +170,7 @@ def declare(name: str, declaration: Declaration) -> type[Task]:
         "metrics": d.metrics or kind.metrics,
         "val_is_ordered": True,  # a user's file may well be sorted
     }
-    return type(name, (DeclaredTask, kind), {**members, "__module__": __name__})
+    return type(name, (base, kind), {**members, "__module__": __name__})
 
 
 def _check_folds(name: str, d: Declaration) -> None:

@@ -67,6 +67,30 @@ def into_folds(candidates: Iterable[Candidate], folds: int) -> list[set[int]]:
     return parts
 
 
+def stratified_by_all(candidates: Iterable[Candidate], shares: Sequence[float], first_has_all: bool) -> list[set[int]]:
+    """The positions in each part, which gets its share of every label at once, as nearly as a greedy choice can.
+
+    Rare labels are placed first and count most. With `first_has_all`, the first part keeps an example of each.
+    """
+    groups = _groups(candidates)
+    counts = Counter(label for group in groups for label in group.labels)
+    unplaced, owed = counts.copy(), {label: [0.0] * len(shares) for label in counts}
+    parts: list[set[int]] = [set() for _ in shares]
+    for group in sorted(groups, key=lambda own: (min(map(counts.__getitem__, own.labels)), -len(own.positions))):
+        labels, size, need = sorted(group.labels), len(group.positions), [0.0] * len(shares)
+        for label in labels:
+            for part, share in enumerate(shares):
+                owed[label][part] += share * size
+                need[part] += owed[label][part] / counts[label]
+        is_last = first_has_all and any(unplaced[label] == 1 for label in labels)
+        chosen = 0 if is_last else need.index(max(need))
+        parts[chosen].update(group.positions)
+        for label in labels:
+            owed[label][chosen] -= size
+            unplaced[label] = unplaced[label] - 1 if chosen else 0  # 0 once the first part has one
+    return parts
+
+
 def _groups(candidates: Iterable[Candidate]) -> list[_Group]:
     gathered: dict[object, _Group] = {}
     for position, (draw, name, labels) in enumerate(candidates):

@@ -10,7 +10,7 @@ from nlpmt.data import Example
 from nlpmt.data.cache import Cache
 from nlpmt.errors import DataError
 from nlpmt.tasks import conventions
-from nlpmt.tasks.base import Task
+from nlpmt.tasks.base import Task, trained_as
 from nlpmt.tasks.declared import holds_out
 from nlpmt.tasks.fingerprint import Fingerprint
 from nlpmt.tasks.overview import Overview
@@ -24,7 +24,7 @@ def withheld_rows(tasks: Mapping[str, Fingerprint], trained: Collection[str], ca
     holders = [name for name, own in tasks.items() if holds_out(own.task)]
     withheld: dict[str, set[str]] = {name: set() for name in trained}
     for name in trained:
-        for holder in (holder for holder in holders if holder != name):
+        for holder in (holder for holder in holders if trained_as(tasks[holder].task) != trained_as(tasks[name].task)):
             files = _training_files(tasks[name])
             if files.keys() & _training_files(tasks[holder]).keys():
                 for content, place in _held_out_rows(tasks[holder], cache):

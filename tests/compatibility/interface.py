@@ -108,7 +108,7 @@ def _signature(function):
     parameters = [
         parameter.replace(annotation=parameter.empty, default=_default(parameter.default))
         for parameter in inspect.signature(function).parameters.values()
-        if parameter.name not in ("self", "cls", "_cls", "_head_of")
+        if parameter.name not in ("self", "cls", "_cls", "_head_of", "_row")
     ]
     return str(inspect.Signature(parameters))
 

@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from nlpmt.errors import DataError
-from nlpmt.inference.streams import examples_in
+from nlpmt.inference.streams import opened
+from nlpmt.tasks.inputs.layouts import examples_of
 from nlpmt.tasks.inputs.objects import from_objects
 from nlpmt.tasks.preparation import adopt
 from tests import support
@@ -18,8 +19,9 @@ def data(tmp_path_factory):
 
 
 def read(task, *paths):
-    with examples_in(BUILT_IN[task]() if isinstance(task, str) else task, paths) as examples:
-        return list(examples)
+    task = BUILT_IN[task]() if isinstance(task, str) else task
+    with opened(paths) as given:
+        return list(examples_of(task, given.readings(task)))
 
 
 def content(examples):

@@ -113,7 +113,7 @@ def test_running_out_of_memory_in_a_validation_loses_no_step(lab, monkeypatch):
         raise MemoryError
 
     with monkeypatch.context() as patched, pytest.raises(MemoryError):
-        patched.setattr("nlpmt.training.trainer.evaluate", exhausted)
+        patched.setattr("nlpmt.training.trainer.evaluate_together", exhausted)
         lab.run(RUN)
     assert lab.store().steps() == [2]
 

@@ -113,7 +113,7 @@ def test_stopping_anywhere_and_resuming_in_another_way_changes_no_bit(joint, mon
     expected, step, validate, stops = (
         run("precisionfp16", "precision = fp16"),
         trainer.Trainer._step,
-        trainer.evaluate,
+        trainer.evaluate_together,
         [],
     )
 
@@ -132,7 +132,7 @@ def test_stopping_anywhere_and_resuming_in_another_way_changes_no_bit(joint, mon
         return validate(model, strategy, task, *arguments, **options)
 
     monkeypatch.setattr(trainer.Trainer, "_step", after_some_steps)
-    monkeypatch.setattr(trainer, "evaluate", once_within_a_validation)
+    monkeypatch.setattr(trainer, "evaluate_together", once_within_a_validation)
     for way in ("strategy = single", SPLIT, "strategy = dp, replicas = 4", "gradient_checkpointing = 1", SPLIT):
         with pytest.raises(Interrupted):
             run("stopped", "precision = fp16", way, cores=len(stops) + 1)

@@ -51,6 +51,17 @@ class Nulled(View):
         return None if self.locate(column) in self._nulled else super()._get(column)
 
 
+class Replaced(View):
+    """One column has another value."""
+
+    def __init__(self, record: Record, column: Column, value: Any) -> None:
+        super().__init__(record)
+        self._column, self._value = column, value
+
+    def _get(self, column: Column) -> Any:
+        return self._value if column == self._column else super()._get(column)
+
+
 class Nested(View):
     """An object inside a record, with those of the record's columns that it lacks."""
 

@@ -24,6 +24,7 @@ from nlpmt.kinds.shared.overviews import SingleLabel
 from nlpmt.metrics import Metric
 from nlpmt.metrics.classes import class_metrics
 from nlpmt.tasks import Declaration, Task, labels
+from nlpmt.tasks.base import key_path
 from nlpmt.tasks.declared import first_records
 from nlpmt.tasks.missing import USUAL_MARKERS, is_marker, remedy_for
 from nlpmt.tasks.overview import Overview
@@ -81,7 +82,7 @@ class LabelledTask(Task):
             return 1 if len(self.labels) == 2 else None
         if (position := self._find(name)) is None:
             raise ConfigError(
-                f"tasks.{self.name}.positive_label: there is no label {name!r}. {suggest(name, self.labels)}"
+                f"{key_path(self, 'positive_label')}: there is no label {name!r}. {suggest(name, self.labels)}"
             )
         return position
 

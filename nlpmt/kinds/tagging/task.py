@@ -23,6 +23,7 @@ from nlpmt.metrics.tags import tag_columns, tag_metrics
 from nlpmt.model import Backbone, Encoded, Head, ScorerHead, token_scorer
 from nlpmt.model.stock import fine_tuned_for
 from nlpmt.tasks import register_kind
+from nlpmt.tasks.base import key_path
 from nlpmt.tasks.hf_export import ExportForm, label_config, longest_input, probe_texts, require_head
 from nlpmt.tasks.labels import counts_by_label, distinct_labels, label_key, spelling
 from nlpmt.tasks.missing import is_marker, markers_of, remedy_for
@@ -191,7 +192,9 @@ class TaggingTask(LabelledTask):
 
     def available_metrics(self) -> Mapping[str, Metric]:
         if self._scheme and shared_value(self.declaration, "positive_label"):
-            raise ConfigError(f"tasks.{self.name}.positive_label does not apply to tags that mark entities. Remove it.")
+            raise ConfigError(
+                f"{key_path(self, 'positive_label')} does not apply to tags that mark entities. Remove it."
+            )
         return tag_metrics(self.labels, self._positive(), only_present=self.declaration is not None)
 
     def reported_metrics(self) -> list[str]:

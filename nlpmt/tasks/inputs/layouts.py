@@ -18,7 +18,7 @@ from nlpmt.data import Column, Dialect, Example, Record, extension
 from nlpmt.data.readers import workbook
 from nlpmt.data.readers.views import Nulled, Watched
 from nlpmt.errors import DataError
-from nlpmt.tasks.base import Task, checked_inputs
+from nlpmt.tasks.base import Task, checked_inputs, key_path
 from nlpmt.tasks.declaration import as_tuple, dialect_of, reader_of
 from nlpmt.tasks.files import DataFile, Parse, Reader
 from nlpmt.tasks.inputs.fields import Fields
@@ -229,7 +229,7 @@ class _Search:
         name = self.task.name
         remedy = f"A table for {name} needs the columns {self.fields.expected()}."
         if self.task.declaration:
-            remedy += f' To read others, add --overrides "tasks.{name}.text = NAME".'
+            remedy += f""" To read others, add --overrides "{key_path(self.task, "text")} = NAME"."""
         if len(self.complaints) == 1:
             raise DataError(f"{next(iter(self.complaints))} {remedy}")
         tried = [f"  Read as {title}: {problem}" for problem, title in self.complaints.items()]
