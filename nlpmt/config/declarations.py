@@ -79,7 +79,7 @@ def _heads(
         values = _values(kind, ("tasks", task), Block(inherited, beside.origin), referenced, heads)
         values = {key: value for key, value in values.items() if key not in own.entries}
         declaration = _declaration(kind, values | _values(kind, path, own, referenced), whole)
-        # Among a label's several columns, a blank cell is a flag that is not set.
+        # One blank among a label's several columns stays an error, since it may well stand for a 0.
         if takes.get("missing_labels") == keys.DECLARATION["missing_labels"] and declaration.missing_labels is None:
             several = isinstance(declaration.label, tuple) and len(declaration.label) > 1
             declaration = declaration if several else replace(declaration, missing_labels=("",))
