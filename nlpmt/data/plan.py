@@ -1,9 +1,11 @@
-"""Chooses the task and the examples of each update, from the seed, the phase and the step alone."""
+"""Chooses the tasks and the examples of each update, from the seed, the phase and the step alone."""
 
 import math
+from bisect import bisect
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, islice
+from dataclasses import dataclass, replace
+from itertools import accumulate, count, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from nlpmt.hashing import child_keys, stable_key, to_unit
 
 _SAMPLES_AT_ONCE = 4096
+_MOST_SIMULATED_STEPS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +41,25 @@ Update = tuple[Part, ...]
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """Each step samples a task by weight, among those that have epochs left."""
+    """Each step samples `tasks_per_step` different tasks by weight.
+
+    With `max_epochs`, the plan has the fewest steps in which each task gets its epochs. A task that needs every
+    remaining step goes first, then those with epochs left. The others fill what places remain, and so get more epochs.
+    """
 
     seed: int
     phase: str
     streams: Sequence[Stream]
     weights: Sequence[float]
     max_epochs: float | None
+    tasks_per_step: int = 1
+
+    def __post_init__(self) -> None:
+        assert 1 <= self.tasks_per_step <= len(self.streams)
 
     @property
     def steps_per_epoch(self) -> int:
-        return sum(stream.steps_per_epoch for stream in self.streams)
+        return self._steps_for([stream.steps_per_epoch for stream in self.streams])
 
     @property
     def quotas(self) -> list[int] | None:
@@ -57,31 +68,68 @@ class BatchPlan:
             return None
         return [max(1, math.ceil(round(self.max_epochs * stream.steps_per_epoch, 9))) for stream in self.streams]
 
+    @property
+    def steps(self) -> int | None:
+        """The number of updates; None if they never end."""
+        return self._steps_for(quotas) if (quotas := self.quotas) else None
+
+    def _steps_for(self, batches: Sequence[int]) -> int:
+        return max(*batches, -(-sum(batches) // self.tasks_per_step))
+
     def updates(self, start: int = 0) -> Iterator[Update]:
-        """The updates from step `start` on."""
+        """The updates from step `start` on. Their parts are in the order of the streams."""
         orders: dict[str, tuple[int, np.ndarray]] = {}
-        for stream, taken in islice(self._sampled_tasks(), start, None):
+
+        def part(stream: Stream, taken: int) -> Part:
             epoch, step = divmod(taken, stream.steps_per_epoch)
             if stream.task not in orders or orders[stream.task][0] != epoch:
                 keys = child_keys(stable_key(self.seed, self.phase, stream.task, epoch), stream.positions)
                 orders[stream.task] = epoch, stream.positions[np.argsort(keys)]
             first = step * stream.update_size
-            yield (Part(stream.task, orders[stream.task][1][first : first + stream.update_size]),)
+            return Part(stream.task, orders[stream.task][1][first : first + stream.update_size])
 
-    def _sampled_tasks(self) -> Iterator[tuple[Stream, int]]:
-        """For each step: the stream, and how many steps it has had before."""
-        taken, quotas = [0] * len(self.streams), self.quotas
+        for sampled in islice(self._sampled_tasks(), start, None):
+            yield tuple(part(stream, taken) for stream, taken in sampled)
+
+    def shares(self, steps: int | None) -> list[float]:
+        """For each stream, the share of the first `steps` updates that hold it. A long plan's is an estimate."""
+        simulated, plan = min(steps or _MOST_SIMULATED_STEPS, _MOST_SIMULATED_STEPS), self
+        if steps and self.max_epochs:
+            plan = replace(self, max_epochs=self.max_epochs * (simulated / steps))
+        held = Counter(stream for sampled in islice(plan._sampled_tasks(), simulated) for stream, _ in sampled)
+        return [held[stream] * self.tasks_per_step / held.total() for stream in self.streams]
+
+    def _sampled_tasks(self) -> Iterator[list[tuple[Stream, int]]]:
+        """For each step: its streams, each with the number of steps that it has had before."""
+        taken, quotas, steps = [0] * len(self.streams), self.quotas, self.steps
         # The floor lets a task whose weight has underflowed be sampled once the others have finished.
-        weights = np.maximum(np.array(self.weights, float), 1e-300)
-        bounds = weights.cumsum()
-        key = stable_key(self.seed, self.phase, "tasks")
+        weights = [max(float(weight), 1e-300) for weight in self.weights]
+        for step, uniforms in zip(range(steps) if steps else count(), self._uniforms(), strict=False):
+            priorities = [0] * len(taken)
+            if quotas and steps:
+                priorities = [(had < due) + (due - had == steps - step) for had, due in zip(taken, quotas, strict=True)]
+            chosen = _sample(weights, priorities, uniforms) if uniforms else range(len(taken))
+            yield [(self.streams[index], taken[index]) for index in chosen]
+            for index in chosen:
+                taken[index] += 1
+
+    def _uniforms(self) -> Iterator[Sequence[float]]:
+        """For each step, a number in [0, 1) for each task to be sampled; none if every task is in every step."""
+        if self.tasks_per_step == len(self.streams):
+            yield from repeat(())
+        keys = [stable_key(self.seed, self.phase, "tasks")]
+        keys += [stable_key(keys[0], draw) for draw in range(1, self.tasks_per_step)]
         for first in count(0, _SAMPLES_AT_ONCE):
-            for uniform in to_unit(child_keys(key, np.arange(first, first + _SAMPLES_AT_ONCE))):
-                chosen = int(bounds.searchsorted(uniform * bounds[-1], side="right"))
-                yield self.streams[chosen], taken[chosen]
-                taken[chosen] += 1
-                if quotas and taken[chosen] == quotas[chosen]:
-                    if taken == quotas:
-                        return
-                    weights[chosen] = 0
-                    bounds = weights.cumsum()
+            steps = np.arange(first, first + _SAMPLES_AT_ONCE)
+            yield from to_unit(child_keys(np.array(keys, np.uint64), steps[:, None])).tolist()
+
+
+def _sample(weights: Sequence[float], priorities: Sequence[int], uniforms: Sequence[float]) -> list[int]:
+    """Sample without replacement: each time by weight, among the highest priority that is left."""
+    left, chosen = list(priorities), []
+    for uniform in uniforms:
+        highest = max(left)
+        bounds = list(accumulate(weight * (own == highest) for weight, own in zip(weights, left, strict=True)))
+        chosen.append(bisect(bounds, uniform * bounds[-1]))
+        left[chosen[-1]] = -1
+    return sorted(chosen)
