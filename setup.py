@@ -7,6 +7,7 @@ HERE = Path(__file__).parent
 
 EXTRAS = {
     "lora": ["peft>=0.18"],
+    "balance": ["torchjd[cagrad,quadprog-projector]>=0.18,<1"],
     "sweep": ["submitit>=1.5"],
     "search": ["submitit>=1.5", "optuna>=4"],
     "report": ["matplotlib>=3.8", "jinja2>=3.1"],

@@ -19,10 +19,13 @@ from nlpmt.parallel import DataParallelStrategy, DistributedStrategy, Strategy, 
 from nlpmt.runs.entry import run
 from nlpmt.tasks import Columns, DataFile, Declaration, Task, register_kind, register_task
 from nlpmt.tasks.hf_export import ExportForm
+from nlpmt.training.balancers import Balancer, BalancerStep, register_balancer
 from nlpmt.training.loggers import Logger, register_logger
 
 __all__ = [
     "Backbone",
+    "Balancer",
+    "BalancerStep",
     "Batch",
     "ClassificationTask",
     "Columns",
@@ -60,6 +63,7 @@ __all__ = [
     "UserError",
     "load",
     "read_records",
+    "register_balancer",
     "register_kind",
     "register_logger",
     "register_strategy",

@@ -24,6 +24,7 @@ def check_config(config: Config, settings: Settings, names: TaskNames) -> None:
         _check_lender(task, config, settings, names)
     _check_transfer(config, settings.top, names)
     _check_mixing(config, settings.top)
+    _check_balancer(config, settings.top)
     _check_shards(config, settings.top)
     if config.do_pretrain:
         _check_stopping(config.pretraining, "pretraining", "max_vals", settings.top)
@@ -92,7 +93,7 @@ def _check_transfer(config: Config, top: Scope, names: TaskNames) -> None:
 
 
 def _check_mixing(config: Config, top: Scope) -> None:
-    sizes = [1] * len(config.pretrain_tasks)
+    sizes = [1] * len(config.together(config.pretrain_tasks))
     try:
         task_weights(config.weighting_method, sizes, sizes)
     except ConfigError as problem:
@@ -108,6 +109,21 @@ def _check_mixing(config: Config, top: Scope) -> None:
             f"early_stopping_method = {watched} must be auto or one of the pretraining tasks: "
             f"{', '.join(config.pretrain_tasks)}.",
         )
+
+
+def _check_balancer(config: Config, top: Scope) -> None:
+    """A phase that is switched off counts too, since another command may run it under the same settings."""
+    trains = config.do_pretrain or config.do_target_task_training
+    if not (config.balancer and trains) or config.has_several_terms(True) or config.has_several_terms(False):
+        return
+    remedy = "Set tasks_per_step = all, or a number above 1"
+    if len(config.pretrain_tasks) < 2:
+        remedy = "List several pretrain_tasks and set tasks_per_step = all, or declare a task with several heads"
+    raise top.error(
+        "balancer",
+        f"balancer = {config.balancer} has nothing to balance, since each update holds only one loss. {remedy}; or "
+        "set balancer = none.",
+    )
 
 
 def _check_shards(config: Config, top: Scope) -> None:

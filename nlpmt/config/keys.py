@@ -58,7 +58,7 @@ _OPTIONAL = {key: key for key in ("text_b", "label", "labels", "positive_label",
 HIDEABLE = frozenset(
     {"sheet", "missing_labels", "positive_label", "folds", "fold", "write_top_k", "max_example_tokens"}
     | {"keep_heads", "load_pretrain_checkpoint", "checkpoint_minutes", "log_interval", "loggers"}
-    | {"lr_schedule", "layer_lr_decay", "tasks_per_step", "balancer", "loss_weight"}
+    | {"lr_schedule", "layer_lr_decay", "tasks_per_step", "balancer", "balancer_options", "loss_weight"}
 )
 
 KINDS: Registry[Any] = Registry("kind")

@@ -15,7 +15,7 @@ from nlpmt.config.settings import Scope, Settings
 
 Reasons = dict[str, str]  # key -> why it has no effect
 NO_PRETRAINING, NO_TARGETS = "there is no pretraining", "there is no target training"
-NOTHING_TRAINED = "nothing is trained"
+NOTHING_TRAINED, ONE_TASK = "nothing is trained", "there is only one pretraining task"
 # For each key of a task's block, the global key that it is laid over.
 _SOURCES = {key: key for key in keys.PER_TASK} | {twin: name for name, twin in keys.TARGET_TWINS.items()}
 
@@ -87,9 +87,10 @@ def _readers(config: Config, names: TaskNames) -> Iterator[_Reader]:
         unused = _unused_training(config.pretraining, config, len(config.pretrain_tasks))
         yield _Reader(None, {key: key for key in keys.TRAINING}, unused)
     trained = trained_targets(config, names) if config.do_target_task_training else ()
+    phases = config.together(trained)
     for task, options in config.task_options.items():
         if task in trained:
-            unused = _unused_training(options.target_training, config, 1)
+            unused = _unused_training(options.target_training, config, len(phases[config.trained_as(task)]))
         else:
             why = f"training keys in a task's block apply in target training, and {task} has none"
             unused = dict.fromkeys(keys.TRAINING, why) | {
@@ -97,6 +98,8 @@ def _readers(config: Config, names: TaskNames) -> Iterator[_Reader]:
             }
         if not (config.do_pretrain and task in config.pretrain_tasks):
             unused["pretrain_data_fraction"] = f"{task} is not pretrained"
+            if task not in trained:
+                unused["loss_weight"] = f"{task} is not trained"
         sources = {key: source for key, source in _SOURCES.items() if task in trained or key not in keys.TRAINING}
         yield _Reader(task, sources, unused | _unused_head(task, config, names))
 
@@ -156,15 +159,21 @@ def _unused_globals(config: Config, settings: Settings, readers: list[_Reader]) 
 
 def _unused_run_keys(config: Config) -> Reasons:
     encoder, frozen = config.encoder, config.encoder.transfer_paradigm == "frozen"
-    mixing = ("weighting_method", "scaling_method", "early_stopping_method")
+    mixing, drawn = ("weighting_method", "scaling_method", "tasks_per_step"), config.together(config.pretrain_tasks)
+    balancing, has_terms = ("balancer", "balancer_options"), config.has_several_terms
+    balances = (config.do_pretrain and has_terms(True)) or (config.do_target_task_training and has_terms(False))
     scoring = ("load_eval_checkpoint", "write_preds", "write_strict_glue_format")
     keeps_all = config.task_defaults.target_training.keep_all_checkpoints
     trains = config.do_pretrain or config.do_target_task_training
     scores_as_is = config.do_full_eval and config.untrained_heads
     rules: list[tuple[bool, tuple[str, ...], str]] = [
         (config.pretraining.patience is None, ("early_stopping_method",), "patience is not set"),
-        (len(config.pretrain_tasks) == 1, mixing, "there is only one pretraining task"),
-        (not config.do_pretrain, (*mixing, "pretrain_data_fraction"), NO_PRETRAINING),
+        (config.pretraining_parts == len(drawn), ("weighting_method",), "every update holds every pretraining task"),
+        (len(drawn) == 1, mixing, ONE_TASK),
+        (len(config.pretrain_tasks) == 1, ("early_stopping_method",), ONE_TASK),
+        (not config.do_pretrain, (*mixing, "early_stopping_method", "pretrain_data_fraction"), NO_PRETRAINING),
+        (not balances, balancing, "no update holds several losses"),
+        (not config.balancer, ("balancer_options",), "there is no balancer"),
         (not config.do_target_task_training, ("target_train_data_fraction",), NO_TARGETS),
         (not (config.do_target_task_training or scores_as_is), ("load_target_train_checkpoint",), NO_TARGETS),
         (not (trains or scores_as_is), ("load_pretrain_checkpoint",), NO_PRETRAINING),
@@ -193,6 +202,8 @@ def _warnings(config: Config, top: Scope, names: TaskNames) -> Iterator[str]:
         yield f"run_name does not name the folder, since run_dir is set to {config.run_dir}."
     if config.load_eval_checkpoint and config.do_full_eval and (config.do_pretrain or config.do_target_task_training):
         yield "The final scores are those of load_eval_checkpoint, not of the model that this run trains."
+    if config.do_pretrain and config.tasks_per_step != "all" and 1 < config.pretraining_parts < config.tasks_per_step:
+        yield f"tasks_per_step = {config.tasks_per_step} is all: pretraining has {config.pretraining_parts} tasks."
     phases = [config.pretraining] if config.do_pretrain else []
     if config.do_target_task_training:
         phases += [config.task_options[task].target_training for task in trained_targets(config, names)]

@@ -290,7 +290,8 @@ class Config:
     scaling_method: str = run_key("uniform", "How each pretraining task's loss is scaled.")
     early_stopping_method: str = run_key("auto", "`auto`, or the pretraining task whose metric `patience` watches.")
     tasks_per_step: Literal["all"] | int = run_key(1, "How many pretraining tasks one update holds.", low=1)
-    balancer: str | None = run_key(None, "How the losses or gradients of an update's tasks and heads are combined.")
+    balancer: str | None = run_key(None, "Weighs an update's tasks and heads, such as `uncertainty` or `pcgrad`.")
+    balancer_options: Mapping[str, float] | None = run_key(None, "The balancer's own options, such as `{ c = 0.4 }`.")
 
     load_model: bool = resumable_key(True, "Resumes from the run's own checkpoints; when off, finding any is an error.")
     load_pretrain_checkpoint: str | None = resumable_key(None, "A run or checkpoint to start joint training from.")
@@ -343,6 +344,18 @@ class Config:
         for task in tasks:
             groups.setdefault(self.trained_as(task), []).append(task)
         return groups
+
+    @property
+    def pretraining_parts(self) -> int:
+        """The number of tasks in an update of pretraining. The heads of one declaration count as one."""
+        tasks = len(self.together(self.pretrain_tasks))
+        return tasks if self.tasks_per_step == "all" else min(tasks, self.tasks_per_step)
+
+    def has_several_terms(self, pretraining: bool) -> bool:
+        """Whether an update of pretraining, or else of some target training, can hold several loss terms."""
+        listed = self.pretrain_tasks if pretraining else self.target_tasks
+        trained = (task for task in listed if pretraining or self.task_options[task].use_classifier is None)
+        return (pretraining and self.pretraining_parts > 1) or any(own[1:] for own in self.together(trained).values())
 
     @property
     def untrained_heads(self) -> tuple[str, ...]:

@@ -52,13 +52,23 @@ def _scale_warnings(plan: RunPlan) -> Iterator[str]:
 
 
 def _describe(phase: Phase) -> str:
-    plan, options = phase.plan, phase.options
-    rows = [
-        (own.task, len(own.positions), own.update_size, own.steps_per_epoch, weight, phase.loss_scales[own.task])
-        for own, weight in zip(plan.streams, plan.weights, strict=True)
-    ]
-    return (
-        f"{phase.name}: {phase.length}, {options.optimizer} at {options.lr:g}, "
-        f"validation every {phase.val_interval:,}\n"
-        + table(("task", "examples", "per step", "steps per epoch", "sampling weight", "loss scale"), rows)
-    )
+    plan, options, balancer = phase.plan, phase.options, phase.balancer
+    header = ["task", "examples", "per step", "steps per epoch", "sampling weight", "loss scale"]
+    rows = []
+    for own, weight in zip(plan.streams, plan.weights, strict=True):
+        sizes = len(own.positions), own.update_size, own.steps_per_epoch
+        for name, scale in phase.term_scales(own.task).items():
+            drawn = (f"{phase.shares[own.task]:.1%}", _rounded(phase.epochs(own))) if plan.tasks_per_step > 1 else ()
+            rows.append((name, *sizes, weight, scale, *drawn))
+    facts = [phase.length, f"{options.optimizer} at {options.lr:g}", f"validation every {phase.val_interval:,}"]
+    if plan.tasks_per_step > 1:
+        header += ["share of steps", "epochs"]
+        facts.append(f"{plan.tasks_per_step} tasks in each step")
+    if balancer:
+        facts.append(f"balanced by {balancer.name}")
+    warnings = "".join(f"\n\nWarning: {remark}" for remark in phase.remarks())
+    return f"{phase.name}: {', '.join(facts)}\n{table(header, rows)}{warnings}"
+
+
+def _rounded(epochs: float | None) -> str | None:
+    return None if epochs is None else f"{epochs:,.1f}"

@@ -24,7 +24,14 @@ class MetricsLog:
         done = {entry.step for entry in progress.validations}
         storage.mend_json_lines(self.path, lambda line: line["phase"] != self.phase.name or line["step"] in done)
 
-    def validation(self, progress: Progress, lr: float, train: Mapping[str, Score], val: Mapping[str, Score]) -> None:
+    def validation(
+        self,
+        progress: Progress,
+        lr: float,
+        train: Mapping[str, Score],
+        val: Mapping[str, Score],
+        balance: Mapping[str, Any],
+    ) -> None:
         splits = {"train": train, "val": val}
         line: dict[str, Any] = {
             "phase": self.phase.name,
@@ -39,6 +46,8 @@ class MetricsLog:
                 for name in val
             },
         }
+        if self.phase.balancer:
+            line["balancer"] = balance
         storage.append_line(self.path, json.dumps(line))
         self._log(line, train, val)
         values = {
@@ -66,6 +75,10 @@ class MetricsLog:
         best = "best so far" if line["selected"] and self.phase.options.select == "best" else ""
         title = ", ".join(filter(None, (self.phase.name, f"lr {line['lr']:.3g}", best)))
         log.info("%s\n%s", title, table(("task", "steps", "metric", "training", "validation"), rows))
+        if weights := line.get("balancer", {}).get("weights"):
+            log.info(
+                "The balancer's mean weights: %s.", ", ".join(f"{name} {own:.3g}" for name, own in weights.items())
+            )
 
     def finished(self, progress: Progress) -> None:
         shares = ", ".join(f"{name} {steps / progress.step:.1%}" for name, steps in sorted(progress.task_steps.items()))

@@ -1,7 +1,7 @@
 """Plans a training phase, before any weights load: its tasks, batches, step limits and learning-rate schedule."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from nlpmt.errors import ConfigError
 from nlpmt.run_files import PRETRAIN, target_phase_name
 from nlpmt.tasks.groups import TaskGroup, grouped
 from nlpmt.tasks.preparation import TaskData
+from nlpmt.training.balancers import BalancerChoice, choose_balancer
 from nlpmt.training.schedule import Schedule
 
 
@@ -23,6 +24,7 @@ class Phase:
     loss_scales: Mapping[str, float]  # of scaling_method, by group
     stop_task: str | None = None  # whose metric `patience` watches; by default the average
     groups: Mapping[str, TaskGroup] = field(default_factory=dict)  # what the plan draws: tasks, and sets of heads
+    balancer: BalancerChoice | None = None
     counts_start: bool = True  # a validation at step 0 can be selected, and is one for training to beat
 
     @property
@@ -34,7 +36,7 @@ class Phase:
         """The step at which each limit that is set ends the phase."""
         steps = {
             "max_steps": self.options.max_steps,
-            "max_epochs": sum(self.plan.quotas or ()),
+            "max_epochs": self.plan.steps,
             "max_vals": (self.options.max_vals or 0) * self.val_interval,
         }
         return {key: step for key, step in steps.items() if step}
@@ -51,6 +53,26 @@ class Phase:
     def length(self) -> str:
         steps = f"{self.last_step:,} steps" if self.last_step else "no fixed number of steps"
         return f"{steps}, {math.ceil(self.schedule.warmup):,} of warm-up"
+
+    @cached_property
+    def shares(self) -> dict[str, float]:
+        """For each group, the share of the steps that will hold it."""
+        return {own.task: share for own, share in zip(self.plan.streams, self.plan.shares(self.last_step), strict=True)}
+
+    def epochs(self, stream: Stream) -> float | None:
+        return self.last_step and self.last_step * self.shares[stream.task] / stream.steps_per_epoch
+
+    def remarks(self) -> Iterator[str]:
+        """What the settings lead to that a user may not expect."""
+        if (asked := self.options.max_epochs) and self.plan.tasks_per_step > 1:
+            epochs = {stream.task: self.epochs(stream) or 0 for stream in self.plan.streams}
+            if more := [f"{task} gets {own:,.1f}" for task, own in epochs.items() if own >= asked + 1]:
+                yield (
+                    f"{self.name}: to fill each update with {self.plan.tasks_per_step} tasks, some get more epochs "
+                    f"than max_epochs = {asked:g}: {', '.join(more)}. A smaller batch_size gives a task fewer."
+                )
+        if self.balancer and self.balancer.idle:
+            yield f"{self.name}: balancer has no effect: {self.balancer.name} weighs the gradients of a frozen encoder."
 
     def term_scales(self, group: str) -> dict[str, float]:
         """What multiplies the loss of each of the group's tasks."""
@@ -73,16 +95,19 @@ def pretraining_phase(config: Config, data: Mapping[str, TaskData]) -> Phase:
         sizes = [len(group["train"]) for group in groups.values()]
         weights = task_weights(config.weighting_method, sizes, [stream.steps_per_epoch for stream in streams])
         scales = loss_scales(config.scaling_method, sizes)
-    plan = BatchPlan(config.random_seed, PRETRAIN, streams, weights, config.pretraining.max_epochs)
+    options, by_group = config.pretraining, dict(zip(groups, scales, strict=True))
+    plan = BatchPlan(config.random_seed, PRETRAIN, streams, weights, options.max_epochs, config.pretraining_parts)
     stop_task = None if config.early_stopping_method == "auto" else config.early_stopping_method
-    return Phase(PRETRAIN, tasks, config.pretraining, plan, dict(zip(groups, scales, strict=True)), stop_task, groups)
+    balancer = choose_balancer(config) if config.has_several_terms(pretraining=True) else None
+    return Phase(PRETRAIN, tasks, options, plan, by_group, stop_task, groups, balancer)
 
 
 def target_phase(config: Config, group: TaskGroup) -> Phase:
     options = group.options.target_training
     stream = _stream(group, "target_train_data_fraction", options.accumulation_steps)
     plan = BatchPlan(config.random_seed, target_phase_name(group.name), [stream], [1.0], options.max_epochs)
-    return Phase(plan.phase, group.members, options, plan, {group.name: 1.0}, groups={group.name: group})
+    balancer = choose_balancer(config) if len(group.members) > 1 else None
+    return Phase(plan.phase, group.members, options, plan, {group.name: 1.0}, None, {group.name: group}, balancer)
 
 
 def _stream(group: TaskGroup, key: str, accumulation_steps: int) -> Stream:

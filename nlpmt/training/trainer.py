@@ -18,6 +18,7 @@ from nlpmt.model import MultiTaskModel
 from nlpmt.model.randomness import rng_state, seed_generators
 from nlpmt.parallel import Strategy
 from nlpmt.training.backprop import PartInputs
+from nlpmt.training.balancers.balancing import Balancing
 from nlpmt.training.checkpoints import OPTIMIZER, Checkpoint, CheckpointStore
 from nlpmt.training.curves import Curves
 from nlpmt.training.evaluation import Score, evaluate_together, forward_spec, in_batches, stop_if_asked
@@ -54,12 +55,14 @@ class Trainer:
         self.phase, self.model, self.strategy = phase, model, strategy
         self.store, self.metrics_log, self.metadata = store, metrics_log, metadata
         strategy.prepare(model)
-        self.updater = Updater(model, strategy, phase.options)
+        self.updater = Updater(model, strategy, phase.options, self._balancing())
         self.progress = Progress()
         self.tallies = Tallies({name: data.task for name, data in phase.tasks.items()}, scores=strategy.is_main)
         self.curves = Curves(phase.name, metrics_log.loggers)
         self._stateful: dict[str, Stateful] = {"progress": self.progress, "scaler": self.updater.scaler}
         self._stateful |= {"tallies": self.tallies, "curves": self.curves}
+        if self.updater.balancing:
+            self._stateful["balancer"] = self.updater.balancing
         self._saved_step, self._saved_at = 0, time.monotonic()
         self._save_every = 60 * (checkpoint_minutes or math.inf)
         self._memory_advice = {
@@ -68,6 +71,13 @@ class Trainer:
         }
         self._warned_of: set[str] = set()
         self._out_of_scale: set[str] = set()
+
+    def _balancing(self) -> Balancing | None:
+        if not (chosen := (phase := self.phase).balancer):
+            return None
+        balancer = chosen.cls(list(phase.tasks), phase.plan.steps_per_epoch, phase.last_step, **chosen.options)
+        key = stable_key(phase.plan.seed, phase.name, "balancer")
+        return Balancing(chosen.name, balancer, key, self.model, self.strategy)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Continue from a checkpoint whose weights the model already has."""
@@ -81,6 +91,8 @@ class Trainer:
     def train(self) -> Progress:
         phase, progress = self.phase, self.progress
         self.strategy.on_main(lambda: self.metrics_log.rewind(progress))
+        for remark in phase.remarks():
+            log.warning("%s", remark)
         updates = phase.plan.updates(progress.step)
         self.model.train()  # a head may have been built with parts in evaluation mode
         with interrupts.deferred(), console.progress(phase.name, phase.last_step, progress.step) as advance:
@@ -138,7 +150,7 @@ class Trainer:
         before = rng_state(self.strategy.device)
         name = f"{' + '.join(tasks)}, step {progress.step + 1} of {self.phase.name}"
         with memory_advice(self.strategy.setup, f"in training ({name})", self._memory_advice[tasks[0]]):
-            terms = self.updater(parts, self._lr_factor(progress.step), name)
+            terms = self.updater(parts, self._lr_factor(progress.step), name, progress.step)
         self._check_global_rng(" or ".join(tasks), unkeyed=rng_state(self.strategy.device) != before)
 
         learnt = [term for term in terms if term.batches]  # an update may hold no label of one of several heads
@@ -146,6 +158,8 @@ class Trainer:
             self.tallies.add(term.name, term.batches, term.results)
             self.curves.add_loss(term.name, term.results)
             progress.task_steps[term.name] = progress.task_steps.get(term.name, 0) + 1
+        if self.updater.balancing and (balance := self.updater.balancing.take_balance()):
+            self.curves.add_balance(balance)
         progress.examples += sum(len(part.positions) for part in update)
         progress.step += 1
         if self.strategy.device.type == "cuda" and self.phase.validates_at(progress.step):
@@ -191,9 +205,9 @@ class Trainer:
                 val |= evaluate_together(
                     self.model, self.strategy, tasks, group["val"], positions, before_pass=self._stop_or_save
                 )
-        lr = self._last_lr()
+        lr, balance = self._last_lr(), self.curves.take_balance()
         self.progress.record(self.phase, val)  # the same in every process, since the scores are the main one's
-        self.strategy.on_main(lambda: self.metrics_log.validation(self.progress, lr, train, val))
+        self.strategy.on_main(lambda: self.metrics_log.validation(self.progress, lr, train, val, balance))
         self.tallies.clear()
         for name, warning in scale_warnings(main_scores(self.phase, val), self.phase.options.dec_val_scale).items():
             if self.progress.step and name not in self._out_of_scale:

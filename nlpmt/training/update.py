@@ -1,7 +1,8 @@
-"""Makes one update: computes each part's gradient, sums them, clips the sum and steps the optimizer."""
+"""Makes one update: sums or balances the gradients of its loss terms, clips the result and steps the optimizer."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,25 +12,19 @@ from nlpmt.errors import RunError
 from nlpmt.model import MultiTaskModel
 from nlpmt.parallel import Strategy
 from nlpmt.parallel.threads import balanced, in_threads
-from nlpmt.training.backprop import Backprop, Gradients, LossTerm, PartInputs
+from nlpmt.training.backprop import Backprop, LossTerm, PartInputs
+from nlpmt.training.balancers.balancing import Balancing
 from nlpmt.training.optimizers import build_optimizer, scale_lr, step_in_threads
+from nlpmt.training.passes import Passes
 
 _ADVICE = "The checkpoints so far are intact. A lower lr, under a new run_name, often helps."
 
 
-def add_gradients(sums: Gradients, gradients: Gradients) -> None:
-    """Add to `sums`. `gradients` is emptied, to free its memory."""
-    while gradients:
-        weight, gradient = gradients.popitem()
-        if weight in sums:
-            dense_first = sorted((sums[weight], gradient), key=lambda tensor: tensor.is_sparse)
-            gradient = dense_first[0].add_(dense_first[1])
-        sums[weight] = gradient.coalesce() if gradient.is_sparse else gradient
-
-
 class Updater:
-    def __init__(self, model: MultiTaskModel, strategy: Strategy, options: TrainOptions) -> None:
-        self.model, self.strategy = model, strategy
+    def __init__(
+        self, model: MultiTaskModel, strategy: Strategy, options: TrainOptions, balancing: Balancing | None = None
+    ) -> None:
+        self.model, self.strategy, self.balancing = model, strategy, balancing
         self._weights = list(model.parameters())
         self.max_norm = options.max_grad_norm
         self.optimizer = build_optimizer(model, options)
@@ -41,26 +36,30 @@ class Updater:
         self._unchecked_norm: tuple[str, Tensor] | None = None
         self._checked_norm: float | None = None
 
-    def __call__(self, parts: Sequence[PartInputs], rate: float, name: str = "an update") -> list[LossTerm]:
-        """Make the update at `rate` times the peak learning rates, and return the loss terms of all its parts."""
-        terms: list[LossTerm] = []
-        sums: Gradients = {}
-        for part in parts:
-            own, gradients = self.backprop.gradient(part, part.scales)
-            self.check()
-            for term in own:
-                if not math.isfinite(term.loss_sum):
-                    raise RunError(
-                        f"{name}: the loss{f' of {term.name}' * (len(own) > 1)} is {term.loss_sum}. {_ADVICE}"
-                    )
-            terms += own
-            add_gradients(sums, gradients)
+    def __call__(
+        self, parts: Sequence[PartInputs], rate: float, name: str = "an update", number: int = 0
+    ) -> list[LossTerm]:
+        """Make the update at `rate` times the peak learning rates, and return the loss terms of all its parts.
+
+        `number` counts the phase's updates, from 0.
+        """
+        passes, balancing = Passes(self.backprop, parts, partial(self._check_pass, name)), self.balancing
+        sums = balancing.gradient(passes, number, self._threads or 1) if balancing else passes.weighted_sum({})
         if sums:
-            for weight, gradient in sums.items():
-                weight.grad = gradient
-            self._unchecked_norm = name, self._step(rate)
+            while sums:
+                weight, weight.grad = sums.popitem()
+            self._unchecked_norm = name, (norm := self._step(rate))
             self.optimizer.zero_grad()
-        return terms
+            # Only fp16 goes on after a gradient that is not finite, so only there is it worth a wait for the GPU.
+            if balancing and (not self.scaler.is_enabled() or norm.isfinite()):
+                balancing.update(passes)
+        return [passes.terms[term] for term in passes.scales]
+
+    def _check_pass(self, name: str, terms: Sequence[LossTerm], among_several: bool) -> None:
+        self.check()
+        for term in terms:
+            if not math.isfinite(term.loss_sum):
+                raise RunError(f"{name}: the loss{f' of {term.name}' * among_several} is {term.loss_sum}. {_ADVICE}")
 
     def check(self) -> None:
         """Raise if the last gradient was not finite. This syncs with the GPU, so it is put off until the next sync."""

@@ -1,5 +1,6 @@
 import pytest
 
+PAIR = "pretrain_tasks = mrpc,cola"
 AS_IS = "keep_heads = 1, do_target_task_training = 0"
 
 
@@ -35,6 +36,12 @@ AS_IS = "keep_heads = 1, do_target_task_training = 0"
         ("reload_vocab = 1", "reload_vocab has no effect"),
         ("tokenizer = gpt2", "tokenizer has no effect"),
         ("pretrain_tasks = mrpc, weighting_method = uniform", "weighting_method has no effect: there is only one"),
+        ("tasks_per_step = all", "tasks_per_step has no effect: there is no pretraining"),
+        ("pretrain_tasks = mrpc, tasks_per_step = 2", "tasks_per_step has no effect: there is only one"),
+        (f"{PAIR}, tasks_per_step = 3", "tasks_per_step = 3 is all: pretraining has 2 tasks"),
+        (f"{PAIR}, tasks_per_step = 2, weighting_method = uniform", "weighting_method has no effect: every update"),
+        ("balancer_options.c = 1", "balancer_options has no effect: there is no balancer"),
+        ("target_tasks = glue, glue-diagnostic.loss_weight = 2", "glue-diagnostic.loss_weight has no effect"),
         ("pretrain_data_fraction = 0.5", "pretrain_data_fraction has no effect"),
         ("do_full_eval = 0, write_preds = test", "write_preds has no effect"),
         ("run_name = new, run_dir = old", "run_name does not name the folder"),
@@ -58,6 +65,8 @@ def test_a_key_without_effect_gets_one_note(rte, text, start):
         "rte { lr = 1, batch_size = 2, max_seq_len = 9 }, target_train_val_interval = 5",
         "target_tasks = rte,wsc, classifier_hid_dim = 8",
         "glue-diagnostic.use_classifier = mnli",
+        f"{PAIR}, tasks_per_step = all, balancer = cagrad, balancer_options.c = 1, cola.loss_weight = 2",
+        "pretrain_tasks = mrpc,cola,sst, tasks_per_step = 2, weighting_method = uniform, rte.loss_weight = 2",
         f"{AS_IS}, load_target_train_checkpoint = a",
         "load_pretrain_checkpoint = a, layer_lr_decay = 0.9, log_interval = 1, checkpoint_minutes = 1",
         "target_tasks = rte,mrpc, min_lr = 1e-7, mrpc.optimizer = sgd",
@@ -67,3 +76,8 @@ def test_a_key_without_effect_gets_one_note(rte, text, start):
 )
 def test_no_note_for_a_key_that_works_or_has_its_default(rte, text):
     assert rte(text).notes == ()
+
+
+def test_a_balancer_whose_phase_is_switched_off_is_no_error(rte):
+    notes = rte(f"{PAIR}, do_pretrain = 0, tasks_per_step = all, balancer = dwa").notes
+    assert "balancer has no effect: no update holds several losses." in notes
