@@ -46,8 +46,8 @@ class Updater:
         passes, balancing = Passes(self.backprop, parts, partial(self._check_pass, name)), self.balancing
         sums = balancing.gradient(passes, number, self._threads or 1) if balancing else passes.weighted_sum({})
         if sums:
-            while sums:
-                weight, weight.grad = sums.popitem()
+            for weight in list(sums):
+                weight.grad = sums.pop(weight)
             self._unchecked_norm = name, (norm := self._step(rate))
             self.optimizer.zero_grad()
             # Only fp16 goes on after a gradient that is not finite, so only there is it worth a wait for the GPU.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -17,7 +17,7 @@ from nlpmt.errors import ConfigError, suggest
 from nlpmt.registry import Registry
 
 BalancerClass = TypeVar("BalancerClass", bound="type[Balancer]")
-Need = Literal["losses", "gram", "losses_after"]
+NEEDS = ("losses", "gram", "losses_after")
 
 BALANCERS: "Registry[Balancer]" = Registry("balancer")
 
@@ -41,7 +41,7 @@ class BalancerStep:
 
     def __getattr__(self, name: str) -> Any:
         where = ", and read it only in `update`" if name == "losses_after" else ""
-        advice = f" List {name!r} in the balancer's `needs`{where}." if name in get_args(Need) else ""
+        advice = f" List {name!r} in the balancer's `needs`{where}." if name in NEEDS else ""
         raise AttributeError(f"The step has no {name}.{advice}")
 
 
@@ -52,11 +52,11 @@ class Balancer:
     as JSON values, which the checkpoints hold. During its calls, the global random generators are seeded by the step.
     """
 
-    needs: ClassVar[Collection[Need]] = ()
-    """What the step has to hold, at a cost. With `gram`, the weights apply to the encoder's gradients alone."""
+    needs: ClassVar[Collection[str]] = ()
+    """Which of `losses`, `gram` and `losses_after` it reads. With `gram`, its weights apply to the encoder alone."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, init=False, repr=False, eq=False)  # type: ignore[call-overload]
+        dataclass(cls, init=False, repr=False, eq=False)
 
     def __init__(self, terms: Sequence[str], steps_per_epoch: int, last_step: int | None, **options: Any) -> None:
         self.terms, self.steps_per_epoch, self.last_step = tuple(terms), steps_per_epoch, last_step
@@ -79,8 +79,8 @@ def register_balancer(name: str) -> Callable[[BalancerClass], BalancerClass]:
             raise ConfigError(f"register_balancer({name!r}) needs a free name and a subclass of nlpmt.Balancer.")
         if cls.weights is Balancer.weights:
             raise ConfigError(f"The balancer {name} must define weights(self, step).")
-        if isinstance(cls.needs, str) or set(cls.needs).difference(get_args(Need)):
-            raise ConfigError(f"The needs of the balancer {name} must be a list of some of {list(get_args(Need))}.")
+        if isinstance(cls.needs, str) or set(cls.needs).difference(NEEDS):
+            raise ConfigError(f"The needs of the balancer {name} must be a list of some of {list(NEEDS)}.")
         BALANCERS.add(name, cls)
         return cls
 
