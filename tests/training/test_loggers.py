@@ -94,7 +94,7 @@ def test_a_point_has_the_mean_loss_of_its_steps_and_the_rate_and_norm_of_the_las
 
     def recorded(updater, *arguments):
         steps.append({})
-        [[result]] = results = call(updater, *arguments)
+        [result] = results = call(updater, *arguments)
         steps[-1] |= {"sum": result.loss_sum, "n": result.loss_count, "lr": updater.optimizer.param_groups[0]["lr"]}
         return results
 
