@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmark import ablation, common, scale, speed, workload
+from benchmark import ablation, balancers, common, scale, speed, workload
 from benchmark.turns import Command, in_turns
 from benchmark.workload import Timing
 from nlpmt.kernels import backends, length_groups, onednn_linear, sdpa, sparse_embedding_grads
@@ -16,6 +16,7 @@ from nlpmt.kernels.reference import Backend
 from nlpmt.model import fused_layer, last_layer
 from nlpmt.model.multitask import ForwardSpec
 from nlpmt.runs import allocator
+from nlpmt.runs.entry import load_config
 from nlpmt.training import evaluation, optimizers
 from tests import support
 from tests.model.test_encoder import build
@@ -137,3 +138,15 @@ def test_generated_pairs(tmp_path):
     scale.write_pairs(tmp_path / "pairs.tsv", 10_003, ["a", "b"])
     rows = [line.split("\t") for line in (tmp_path / "pairs.tsv").read_text().splitlines()[1:]]
     assert len(rows) == 10_003 and {len(text.split()) for row in rows for text in row[:2]} == set(range(4, 17))
+
+
+def test_a_balancers_cost_is_the_median_ratio_of_its_steps_after_the_warm_up(tmp_path, monkeypatch, capsys):
+    def timed(commands):
+        configs = [load_config([], [text.partition("=")[2] for text in own.arguments[1:]]) for own in commands.values()]
+        assert [(own.balancer, own.pretraining_parts) for own in configs] == [(None, 4), ("pcgrad", 4)]
+        return {"none": {"training": [9, 1, 2, 4]}, "pcgrad": {"training": [1, 1.5, 2, 4.4]}}
+
+    monkeypatch.setattr(balancers, "in_turns", timed)
+    monkeypatch.setattr(balancers, "hocon", lambda plugins, **settings: common.hocon(**settings))
+    balancers.main(["--balancers=pcgrad", "--warmup=1", "--steps=3", f"--out={tmp_path}"])
+    assert "| pcgrad | 2.000 | 1.10 | 1.05 to 1.30 |" in capsys.readouterr().out
