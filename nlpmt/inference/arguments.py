@@ -9,7 +9,7 @@ from nlpmt import storage
 from nlpmt.config import read_layers
 from nlpmt.config.names import ALIASES
 from nlpmt.errors import DataError, UserError, suggest
-from nlpmt.run_files import PARAMS, PRETRAIN, RECORD, run_folder_of
+from nlpmt.run_files import PARAMS, PRETRAIN, RECORD, run_folder_of, target_phase_name
 from nlpmt.runs.reader import RunReader
 
 STANDARD = "-"
@@ -44,12 +44,14 @@ class RunOnDisk:
         self.names = tuple(sorted({*(joint if PRETRAIN in reader.phases() else ()), *(targets or joint)}))
         # Also those that it only borrows a head from, or that a run before it trained.
         self._known = {key.removesuffix(".use_classifier") for key in settings if key.endswith(".use_classifier")}
-        self.heads: dict[str, list[str]] = {}  # by declaration
-        owners = {name: settings.get(f"{name}.head_of") for name in sorted(self._known)}
-        for name, owner in owners.items():
-            if owner:
+        self.heads: dict[str, list[str]] = {}  # by declaration: those that its last model has
+        phases, owners = reader.phases(), {}
+        for name in sorted(self._known):
+            owner = settings.get(f"{name}.head_of")
+            if owner and (name in (targets or ()) or target_phase_name(owner) not in phases):
                 self.heads.setdefault(owner, []).append(name)
-        self._wholes = tuple(dict.fromkeys(owners.get(name) or name for name in self.names))
+                owners[name] = owner
+        self._wholes = tuple(dict.fromkeys(owners.get(name, name) for name in self.names))
 
     def task_name(self, name: str | None) -> str:
         """None means the run's only task. The name may be that of a declaration with heads."""

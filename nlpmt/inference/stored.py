@@ -84,7 +84,7 @@ class StoredRun(RunOnDisk):
     def checkpoint(self, task: Task) -> Checkpoint:
         head = task.head_name
         if head not in self._checkpoints:
-            found = self._checkpoints[head] = self._source.checkpoint(self.config.trained_as(head))
+            found = self._checkpoints[head] = self._source.checkpoint_of(head, self.config.trained_as(head))
             if list(self._checkpoints.values()).count(found) == 1:
                 self._source.warn_if_unfinished(found)
             if self.record["inputs"].get(f"load_eval_checkpoint for {head}") not in (None, found.checksum):

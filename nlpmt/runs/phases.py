@@ -83,8 +83,8 @@ class Experiment:
                     self._train(phase, loggers)
                 for owner, heads in self.config.together(plan.starts.untrained).items():
                     self._store_untrained(owner, heads)
-                for heads in self.config.together(plan.heads_of(plan.evaluated)).values():
-                    self._score(heads, results)
+                for (_, checkpoint), heads in on_main(self._heads_by_model).items():
+                    self._score(heads, checkpoint, results)
                 final = loggers.results = on_main(lambda: results.write(self.folder, stamp))
         on_main(self._prune_checkpoints)
         log.info("Results, in %s\n%s", self.folder.results_path, final_table(final))
@@ -227,10 +227,15 @@ class Experiment:
         data = {head: self.run_plan.data[head] for head in heads}
         return describe(self.run_plan.backbone, model.encoder.checksum, data) | {"origin": start and start.checksum}
 
-    def _score(self, heads: Sequence[str], results: Results) -> None:
-        """Score the tasks of one head, or of the heads of one declaration."""
+    def _heads_by_model(self) -> dict[tuple[str, Checkpoint], list[str]]:
+        """The heads to be scored, with those of one declaration and checkpoint together."""
+        plan, found = self.run_plan, dict[tuple[str, Checkpoint], list[str]]()
+        for head in plan.heads_of(plan.evaluated):
+            found.setdefault((self.config.trained_as(head), plan.scored_checkpoint(head)), []).append(head)
+        return found
+
+    def _score(self, heads: Sequence[str], checkpoint: Checkpoint, results: Results) -> None:
         plan, setup, is_main = self.run_plan, self.strategy.setup, self.strategy.is_main
-        checkpoint = self.strategy.on_main(lambda: plan.scored_checkpoint(heads[0]))
         plan.scored.warn_if_unfinished(checkpoint)
         model = self._model(heads, checkpoint, heads)
         hashes = self.strategy.on_main(lambda: {head: model.sha256(head) for head in heads})

@@ -185,7 +185,7 @@ class RunPlan:
             return False
 
     def scored_checkpoint(self, head: str) -> Checkpoint:
-        return self.scored.checkpoint(self.config.trained_as(head))
+        return self.scored.checkpoint_of(head, self.config.trained_as(head))
 
     def heads_of(self, tasks: Iterable[str]) -> list[str]:
         return sorted({self.tasks[name].head_name for name in tasks})

@@ -58,6 +58,12 @@ class CheckpointSource:
             raise ConfigError(f"{self.key}: {store.folder} has not been validated yet. Finish that run first.")
         return selected
 
+    def checkpoint_of(self, head: str, trained_as: str) -> Checkpoint:
+        """As `checkpoint`, where the target training of a declaration may have had only some of its heads."""
+        found = self.checkpoint(trained_as)
+        lacks_it = head != trained_as and head not in found.state["heads"]
+        return self.checkpoint() if lacks_it and PRETRAIN in phase_stores(self.path) else found
+
     def warn_if_unfinished(self, checkpoint: Checkpoint) -> None:
         store = CheckpointStore(checkpoint.folder.parent)
         if checkpoint.folder != self.path and not store.finished():

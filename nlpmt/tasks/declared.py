@@ -120,7 +120,8 @@ class DeclaredTask(Task):
     def _need_label_columns(self, file: DataFile) -> None:
         """A wrong column name is one error that lists the columns, and not a malformed row on every line."""
         complaint = None
-        for record in first_records(self, file):
+        # A head's label may well be absent from all the first objects of a JSON file.
+        for record in first_records(self, file, None if self.declaration._head_of else _RECORDS_SEARCHED):
             refuse_label_as_input(self.declaration, self.name, record)
             try:
                 for column in label_columns(self.declaration, record):
@@ -132,9 +133,9 @@ class DeclaredTask(Task):
             raise DataError(f"{complaint} Name the right one with {key_path(self, 'label')}.")
 
 
-def first_records(task: Task, file: DataFile) -> Iterator[Record]:
+def first_records(task: Task, file: DataFile, limit: int | None = _RECORDS_SEARCHED) -> Iterator[Record]:
     """The well-formed ones at the top of the file. A malformed one tells nothing of the columns."""
-    return filter(well_formed, islice(file.read(task.data_dir / file.path, file.dialect), _RECORDS_SEARCHED))
+    return filter(well_formed, islice(file.read(task.data_dir / file.path, file.dialect), limit))
 
 
 def holds_out(task: Task | Declaration) -> bool:

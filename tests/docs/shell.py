@@ -22,6 +22,7 @@ import pytest
 from nlpmt import cli
 from nlpmt.benchmarks.download.folder import published_tasks
 from nlpmt.config import Config, read_layers
+from nlpmt.inference.arguments import RunOnDisk
 from nlpmt.runs.entry import load_config, run
 from nlpmt.sweep.spec import read_spec
 from tests.docs.pages import read
@@ -124,7 +125,9 @@ def _check_outcome(command: str, options: argparse.Namespace, printed: str) -> N
         case "predict" if (options.output or "").endswith((".csv", ".parquet")):
             table = (pd.read_csv if options.output.endswith(".csv") else pd.read_parquet)(options.output)
             added = table.filter(like="prediction")
-            assert added.shape[1] == max(1, len(options.task)) and len(added) and added.notna().all(axis=None)
+            stored = RunOnDisk(options.run)
+            scored = [own for name in stored.task_names(options.task) for own in stored.heads.get(name, [name])]
+            assert added.shape[1] == len(scored) and len(added) and added.notna().all(axis=None)
         case "predict":
             lines = (read(Path(options.output)) if options.output else printed).splitlines()
             assert lines and all(json.loads(line)["prediction"] is not None for line in lines)

@@ -75,3 +75,15 @@ def test_each_head_exports_as_a_stock_model(trained, command, tmp_path):
     for own, line in zip(found, lab.predictions("tickets.mood", split="test"), strict=True):
         assert own["score"] == pytest.approx(line["probabilities"][own["label"]], abs=1e-5)
     assert nlpmt.cli.main(["export", str(lab.run_dir()), "--task", "tickets", "--to", str(tmp_path / "all")]) == 2
+
+
+def test_a_head_that_target_training_left_out_predicts_as_it_was_pretrained(lab, predict):
+    both = "pretrain_tasks = tickets, allow_reuse_of_pretraining_parameters = 1, max_steps = 2"
+    lab.run(tickets.in_lab(lab), both, "target_tasks = [tickets.mood, echo], echo.use_classifier = tickets.mood")
+    lines = predict(
+        lab.run_dir(), "--task", "all", "--input", lab.data / "tickets.csv", "--overrides", "tasks.echo.text = body"
+    )
+    assert {line["task"] for line in lines} == {"echo", "tickets", "tickets.size", "tickets.words"}
+    assert all(line["prediction"].keys() == {"mood"} for line in lines if line["task"] == "tickets")
+    pretrained = nlpmt.load(lab.run_dir() / "checkpoints/pretrain").predict("tickets.size", lab.data / "tickets.csv")
+    assert [x["prediction"] for x in lines if x["task"] == "tickets.size"] == [x["prediction"] for x in pretrained]

@@ -66,6 +66,15 @@ def test_a_head_with_too_few_labels_to_hold_out_is_named(lab, table):
         read(lab, tickets.declared(THREE))
 
 
+def test_a_label_may_be_absent_from_all_the_first_objects_but_not_from_all(lab, table):
+    rows = [row if number > 300 else {"body": row["body"], "a": row["a"]} for number, row in enumerate(table)]
+    (lab.data / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    declared = tickets.declared(THREE, "train = a.jsonl, val = 0.2")
+    assert "tickets.b   train        239" in described(lab, declared)
+    with pytest.raises(DataError, match=r"Name the right one with tasks\.tickets\.heads\.b\.label"):
+        read(lab, declared, "tasks.tickets.heads.b.label = d")
+
+
 def test_a_bad_label_is_skipped_for_its_own_head_and_moves_no_row(lab):
     rows = list(tickets.rows())
     rows[4]["size"] = "long"
@@ -83,8 +92,8 @@ def test_a_multilabel_head_tells_a_blank_from_an_empty_set(lab):
     tickets.write(lab.data / "tickets.csv", [{"body": "a cat", "set": s, "x": x, "y": y} for s, x, y in cells])
     heads = {"cell": "kind = multilabel, label = set", "flags": "kind = multilabel, label = [x, y]"}
     found = read(lab, tickets.declared(heads, "train = tickets.csv, val = tickets.csv"))
-    assert [(own.idx, own.label) for own in found["tickets.cell"]] == [(0, ["a", "b"]), (2, [])]
-    assert [(own.idx, own.label) for own in found["tickets.flags"]] == [(0, ["x"]), (1, ["y"])]
+    assert [(own.idx, own.label) for own in found["tickets.cell"]] == [(0, ("a", "b")), (2, ())]
+    assert [(own.idx, own.label) for own in found["tickets.flags"]] == [(0, ("x",)), (1, ("y",))]
 
 
 WORDS = [(["a", "good", "cat"], ["O", "B-X", "O"], "up"), (["bad", "dog"], ["B-X", "O"], "down")] * 3

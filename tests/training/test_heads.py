@@ -5,10 +5,12 @@ import torch
 import transformers
 from torch.nn import functional
 
+import nlpmt
 from nlpmt.errors import ConfigError
 from nlpmt.model import Encoder
 from nlpmt.testing import check_task
 from tests import support, tickets
+from tests.kinds import joint
 
 PHASE = "target-tickets"
 ONE_STEP = (
@@ -134,6 +136,21 @@ def test_a_head_that_changes_the_input_is_refused(lab):
     plugin = lab.plugin(PLUGIN + 'MEMBERS = {"prepare": lambda head, batch, draws: batch}')
     with pytest.raises(ConfigError, match=r"tickets\.mood cannot share a text with other heads: its head changes"):
         lab.run(plugin, tickets.in_lab(lab, tickets.HEADS | {"mood": "kind = own, label = mood"}), ONE_STEP)
+
+
+def test_every_kind_that_can_share_does_so_with_a_plugins_too(lab):
+    heads = {name: joint.TASKS[name] for name in ("moods", "size", "pets", "words", "first")}
+    heads["grade"] = "kind = ordinal, grades = 2, label = position"
+    joint.every_kind(lab)
+    plugin = f'plugins = ["{support.ROOT / "config/plugins/ordinal.py"}"]'
+    declared = tickets.declared(heads, "train = all.jsonl, val = 0.25").replace("text = body", "text = text")
+    settings = plugin, declared, "pretrain_tasks = [tickets, mood], max_epochs = 1, transformers_output_mode = mix"
+    results = lab.run(*settings)
+    assert "different tokens" not in lab.log() and len(results["tasks"]) == 7
+    for name in heads:
+        alone = nlpmt.load(lab.run_dir()).predict(f"tickets.{name}", lab.data / "all.jsonl")
+        lines = lab.predictions(f"tickets.{name}")
+        support.assert_same_predictions([alone[line["idx"]] for line in lines], lines)
 
 
 def test_a_later_run_keeps_some_heads_and_gains_one(lab):
