@@ -61,7 +61,7 @@ class HeadTask(DeclaredTask):
             if labelled and not any(labelled):
                 setting, remedy = (f"folds = {folds}", "Set fewer") if folds else (f"val = {share}", "Raise it")
                 raise DataError(
-                    f"{name} has a label in {len(labelled):,} rows, too few for tasks.{trained_as(self)}.{setting}. "
+                    f"{name} has a label in {len(labelled):,} row{'s' * (len(labelled) > 1)}, too few for tasks.{trained_as(self)}.{setting}. "
                     f"{remedy}, or give a validation file."
                 )
         return chosen

@@ -18,6 +18,7 @@ from nlpmt import cli
 from nlpmt.catalogue import task_names
 from nlpmt.cli import COMMANDS
 from nlpmt.config import LoraOptions, keys
+from nlpmt.config.heads import OF_THE_FILES
 from nlpmt.config.layers import jiant_defaults
 from nlpmt.config.values import alternatives
 from nlpmt.sweep import spec
@@ -171,6 +172,7 @@ def _keys():
             f"key tasks.<task>.{name} = {key.default!r}"
             for name, key in keys.own_keys(keys.KINDS[kind].declared_with).items()
         )
+    yield from (f"key tasks.<task>.heads.<head>.{name}" for name in keys.DECLARATION.keys() - OF_THE_FILES)
     yield from (f"key {name} means {meant}" for name, meant in keys.ALIASES.items())
     yield from (f"key <task>.{name} means {meant}" for name, meant in keys.TARGET_TWINS.items())
     yield from (f"key <task>.{name}" for name in keys.IGNORED_PER_TASK)
