@@ -42,7 +42,7 @@ def test_the_passes_of_an_update(name, expected, lab, monkeypatch):
         return forward(encoder, batch, layout)
 
     monkeypatch.setattr(Encoder, "forward", recording)
-    heads = {head: "kind = regression, label = size" for head in "abc"}
+    heads = dict.fromkeys("abc", "kind = regression, label = size")
     lab.run(tickets.in_lab(lab, heads), f"target_tasks = tickets, max_steps = 1, balancer = {name}")
     assert "".join(passes) == expected
 
