@@ -5,7 +5,6 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention.varlen import varlen_attn
 
 from nlpmt.console import log
 from nlpmt.errors import is_out_of_memory
@@ -22,6 +21,8 @@ def applies(value: Tensor, form: AttentionForm) -> bool:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, within: Sequences, form: AttentionForm) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn  # it imports torch's compiler, which takes over a second
+
     key, value = (with_heads(states, query.shape[1]) for states in (key, value))
     reach = -1 if form.window is None else form.window - 1
     bounds = within.offsets, within.offsets, within.longest, within.longest

@@ -1,10 +1,7 @@
-import gc
 import json
 import shutil
-from functools import cache
 
 import pytest
-from pyhocon import ConfigFactory
 
 from nlpmt.sweep import driver, scheduler
 from tests.benchmarks import reading_samples, samples
@@ -12,9 +9,6 @@ from tests.docs.reader import Reader
 from tests.docs.shell import Shell
 from tests.support import ROOT, sentences
 from tests.sweep.conftest import InProcess
-
-# Each command's config is read several times, and pyhocon builds its grammar anew at every call.
-_parse_once = cache(ConfigFactory.parse_string)
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +41,4 @@ def reader(tmp_path, own_files, tiny_model, monkeypatch, capsys):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(driver, "make_executor", lambda *_: InProcess())
     monkeypatch.setattr(scheduler, "POLL_SECONDS", 0.001)
-    monkeypatch.setattr(ConfigFactory, "parse_string", _parse_once)
-    gc.freeze()  # a run collects garbage between its models, and need not search the imported libraries each time
-    yield Reader(Shell(tiny_model(), capsys))
-    gc.unfreeze()
+    return Reader(Shell(tiny_model(), capsys))

@@ -56,6 +56,7 @@ def lines_of(tmp_path, name):
     return support.read_lines(tmp_path / f"ordinal/{name}/predictions/graded_val.jsonl")
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_it_scores_as_scikit_learn_does_on_any_devices_and_predicts(run, tmp_path):
     scores = run("one", recipe := "shards = 2, max_epochs = 8, select = last")["tasks"]["graded"]["val"]["metrics"]
     run("two", recipe, "strategy = ddp, replicas = 2")

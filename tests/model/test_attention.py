@@ -11,6 +11,8 @@ from nlpmt.model.multitask import ForwardSpec
 from tests import support
 from tests.model.test_encoder import build, step
 
+KERNEL = "torch.nn.attention.varlen.varlen_attn"
+
 
 def documented_kernel(query, key, value, query_bounds, key_bounds, longest, _, *, scale, window_size):
     """`varlen_attn` as its manual defines it, one sequence at a time."""
@@ -31,7 +33,7 @@ def forbid_the_fallbacks(monkeypatch):
 
 
 def emulate_the_kernel(monkeypatch):
-    monkeypatch.setattr(varlen, "varlen_attn", documented_kernel)
+    monkeypatch.setattr(KERNEL, documented_kernel)
     monkeypatch.setattr(varlen, "applies", lambda *_: True)
 
 
@@ -57,9 +59,9 @@ def test_a_kernel_is_used_only_if_it_passes_the_probe(causal, window, monkeypatc
         return varlen.works.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, causal, window)
 
     assert not works()  # torch has no such kernel for the CPU
-    monkeypatch.setattr(varlen, "varlen_attn", documented_kernel)
+    monkeypatch.setattr(KERNEL, documented_kernel)
     assert works()
-    monkeypatch.setattr(varlen, "varlen_attn", lambda *given, **options: documented_kernel(*given, **options).flip(0))
+    monkeypatch.setattr(KERNEL, lambda *given, **options: documented_kernel(*given, **options).flip(0))
     assert not works()
 
 
@@ -67,7 +69,7 @@ def test_a_full_gpu_is_no_verdict_on_the_kernel(monkeypatch):
     def full(*given, **options):
         raise RuntimeError("CUDA error: out of memory")
 
-    monkeypatch.setattr(varlen, "varlen_attn", full)
+    monkeypatch.setattr(KERNEL, full)
     with pytest.raises(RuntimeError, match="out of memory"):
         varlen.works.__wrapped__(torch.device("cpu"), torch.bfloat16, 16, False, None)
 

@@ -43,6 +43,7 @@ def test_packed_padded_sharded_and_merged_agree(architecture, tiny_model, tmp_pa
     assert (pretrained - adapted).abs().max() > 0.01
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_checkpoints_hold_only_what_was_trained_under_every_strategy(lab, tiny_model):
     lab.run(RUN, "lora.targets = [query, value]")
     tensors = lab.tensors(phase="target-echo")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from nlpmt import cli
 from tests import support
 
 PLUGINS = f'plugins = ["{Path(__file__).with_name("plugins.py")}"]'
@@ -44,13 +45,17 @@ def finish(lab, *processes):
     finally:
         for process in processes:
             process.kill()
+    assert_no_process_is_left(lab)
+    return processes[-1].returncode, *streams[-1]
+
+
+def assert_no_process_is_left(lab):
     deadline = time.monotonic() + 20
     while (
         left := [pid.name for pid in (lab.folder / "pids").iterdir() if alive(pid.name)]
     ) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert not left
-    return processes[-1].returncode, *streams[-1]
 
 
 def alive(pid):
@@ -79,6 +84,7 @@ def test_ddp_with_accumulation_and_checkpointing_is_the_same_run_and_one_process
     assert assert_equals_one_device(lab)["setup"]["replicas"] == 2
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_plugins_strategy_ends_with_the_parameters_of_ddp_and_idle_heads_are_untouched(lab):
     # Under these weights `moody`, the largest task, is never drawn.
     idle = "weighting_method = power_-20, max_steps = 8, validate_at_start = 1, keep_all_checkpoints = 1"
@@ -92,6 +98,7 @@ def test_a_plugins_strategy_ends_with_the_parameters_of_ddp_and_idle_heads_are_u
     assert not any("moody" in name for name in lab.tensors("ddp", file="optimizer"))
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_every_worker_stops_early_at_the_same_step(lab):
     # The first half of the validation set agrees with training and the second contradicts it.
     rows = list(support.sentences(22, "1train"))
@@ -118,6 +125,7 @@ def test_two_torchrun_nodes(lab):
 @pytest.mark.parametrize(
     ("saving", "then"), [("", "strategy = ddp, replicas = 3"), (BY_THE_CLOCK, "strategy = single")]
 )
+@pytest.mark.usefixtures("forked_workers")
 def test_begun_on_two_workers_killed_and_resumed_on_others(saving, then, lab):
     assert finish(lab, start(lab, DDP, saving, fault="parent-SIGKILL:3:0"))[0] == -9
     assert lab.store().steps() and not (lab.run_dir() / "results.json").exists()
@@ -173,9 +181,13 @@ def test_under_nohup_a_hangup_changes_nothing(lab):
         ("hang:2:1", ["raise ddp_timeout", "Worker 1 was not responding"]),
     ],
 )
-def test_one_workers_fault_ends_the_run(fault, messages, lab):
-    # Without a hang, the default timeout of 600 s would outlast `finish`.
-    status, out, errors = finish(lab, start(lab, DDP, "ddp_timeout = 20" if "hang" in fault else "", fault=fault))
+def test_one_workers_fault_ends_the_run(fault, messages, lab, forked_workers, capfd):
+    forked_workers.update(FAULT=fault, PID_FOLDER=str(lab.folder / "pids"))
+    started = time.monotonic()
+    status = cli.main(lab.arguments(RUN, DDP, "ddp_timeout = 20" if "hang" in fault else ""))
+    assert time.monotonic() - started < 300, "it has waited for the default timeout of 600 s"
+    assert_no_process_is_left(lab)
+    out, errors = capfd.readouterr()
     assert status == 1 and all(message in errors for message in messages), errors
     assert "Done!" not in out and not (lab.run_dir() / "results.json").exists()
 

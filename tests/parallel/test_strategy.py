@@ -36,6 +36,7 @@ def test_threads_with_shards(replicas, shards, tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize("replicas", [2, 4])
+@pytest.mark.usefixtures("forked_workers")
 def test_processes(replicas, tiny_model):
     passed = launch(Setup("ddp", replicas, threads=1), scenarios.__name__, [str(tiny_model()), []])
     assert passed == [scenario.__name__ for scenario in SCENARIOS]

@@ -51,5 +51,6 @@ def test_one_thread_holds_at_most_a_partial_sum_for_each_level(shards):
     assert 0 < most <= math.ceil(math.log2(shards)) and not sums._waiting
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_five_processes_finish_the_tree_as_one_would():
     assert launch(Setup("ddp", 5, threads=1), same_bits.__name__, ["exchanges"]) == same_bits.EXCHANGES

@@ -62,6 +62,7 @@ def test_unseen_tags_are_wrong_and_missing_ones_are_not_scored(lab, devices):
 
 
 @pytest.mark.parametrize("devices", ["", "strategy = ddp, replicas = 2"])
+@pytest.mark.usefixtures("forked_workers")
 def test_a_partly_labelled_file_is_predicted_whole_and_scored_in_part(lab, devices):
     rows = [(text, ("", mood, -1, mood)[n % 4]) for n, (text, mood) in enumerate(support.sentences(12, "partly"))]
     path = support.write_tsv(lab.data / "partly.tsv", ("text", "label"), rows)

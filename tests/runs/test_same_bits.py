@@ -86,6 +86,7 @@ def test_threads_replicas_and_accumulation_change_no_bit(settings, joint):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.usefixtures("forked_workers")
 def test_nor_do_processes_whose_number_does_not_divide_the_shards(precision, joint):
     lab, run = joint
     settings, name = f"precision = {precision}", f"precision{precision}"
