@@ -149,7 +149,9 @@ class Trainer:
         seed_generators(stable_key(key, self.strategy.setup.rank), self.strategy.device)
         before = rng_state(self.strategy.device)
         name = f"{' + '.join(tasks)}, step {progress.step + 1} of {self.phase.name}"
-        with memory_advice(self.strategy.setup, f"in training ({name})", self._memory_advice[tasks[0]]):
+        tokens = [len(part.batches[0]["input_ids"].values) for part in parts]
+        advice = self._memory_advice[tasks[tokens.index(max(tokens))]]
+        with memory_advice(self.strategy.setup, f"in training ({name})", advice):
             terms = self.updater(parts, self._lr_factor(progress.step), name, progress.step)
         self._check_global_rng(" or ".join(tasks), unkeyed=rng_state(self.strategy.device) != before)
 

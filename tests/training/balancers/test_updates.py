@@ -56,9 +56,9 @@ def build(tmp_path_factory):
     return build
 
 
-def updater_for(name, model, replicas=1, shards=None, precision="fp32"):
+def updater_for(name, model, replicas=1, shards=None, precision="fp32", device="cpu"):
     kind = DataParallelStrategy if replicas > 1 else Strategy
-    strategy = kind(Setup("dp" if replicas > 1 else "single", ("cpu",) * replicas, precision=precision, shards=shards))
+    strategy = kind(Setup("dp" if replicas > 1 else "single", (device,) * replicas, precision=precision, shards=shards))
     model.precision = precision
     strategy.prepare(model)
     balancing = name and Balancing(name, BALANCERS[name](list(SCALES), 1, None), KEY, model, strategy)
@@ -107,7 +107,7 @@ def train(updater, parts):
 
 
 def flat(model):
-    return torch.cat([weight.detach().flatten() for weight in model.parameters()])
+    return torch.cat([weight.detach().cpu().flatten() for weight in model.parameters()])
 
 
 @pytest.mark.parametrize("name", SIX)
@@ -127,6 +127,14 @@ def test_the_weights_move_as_under_torchjd_on_one_device(name, build):
     if jacobian is not None:
         cosine = float(torch.cosine_similarity(jacobian[1], jacobian[2], dim=0))
         assert updater.balancing.take_balance().cosines["prose", "sizes"] == pytest.approx(cosine, abs=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["famo", "pcgrad"])
+def test_a_gpu_moves_them_as_the_cpu_does(name, build):
+    (model, parts), (other, _) = build(), build()
+    on_gpu = train(updater_for(name, other, device="cuda:0"), parts)
+    torch.testing.assert_close(on_gpu, train(updater_for(name, model), parts), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["famo", "pcgrad"])
