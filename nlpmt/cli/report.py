@@ -18,7 +18,7 @@ def report_command(arguments: Sequence[str]) -> None:
         "report", "Compare every run under a folder. Prints a table, and writes report.html, .csv, .md and .tex there."
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="a project, an experiment or one run")
-    baseline = "a run, a row's label, or a setting such as lr=2e-5; in a transfer grid, single task by default"
+    baseline = "a run, a row's label, or a setting such as lr=2e-5; single task by default"
     parser.add_argument("--baseline", metavar="WHICH", help=baseline)
     parser.add_argument("--split", choices=("val", "test", "train"), default="val", help="val by default")
     metric = "another metric than the task's val_metric; may repeat"

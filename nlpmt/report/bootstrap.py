@@ -12,6 +12,7 @@ from nlpmt.metrics.sufficient_stats import Statistics
 
 LEVEL = 0.95
 RESAMPLES = 2000
+WIDE = 1.5
 _WEIGHTS_AT_ONCE = 4_000_000
 _DENSE_COLUMNS = 16
 
@@ -30,6 +31,13 @@ class Resampled:
         """The first seed, so many times."""
         return Resampled(self.scores[[0] * seeds], self.resamples[[0] * seeds])
 
+    def times(self, factor: float) -> "Resampled":
+        return Resampled(factor * self.scores, factor * self.resamples)
+
+    def __add__(self, other: "Resampled") -> "Resampled":
+        """Seed by seed."""
+        return Resampled(self.scores + other.scores, self.resamples + other.resamples)
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -37,6 +45,8 @@ class Interval:
     high: float
     over_seeds: bool
     """False where a side has one seed, so that only the examples vary."""
+    few_seeds: bool = False
+    """Whether the seeds make it over `WIDE` times as wide as the examples alone would."""
 
 
 def resample(runs: Sequence[Statistics], count: int = RESAMPLES, seed: int = 0) -> np.ndarray:
@@ -65,19 +75,21 @@ def resample_fold(runs: Sequence[Statistics], fold: int, count: int = RESAMPLES)
 
 
 def interval(ours: Resampled, theirs: Resampled, paired: bool) -> Interval:
-    """For the mean of `ours` minus that of `theirs`. `paired` says that both have the same seeds, in one order.
+    """For the mean of `ours` minus that of `theirs`. `paired` says that both have the same seeds, in one order."""
+    return interval_of_sum([ours + theirs.times(-1)] if paired else [ours, theirs.times(-1)])
+
+
+def interval_of_sum(sides: Sequence[Resampled]) -> Interval:
+    """For the sum of the sides' means. Their seeds are independent, and their resamples are the same draws.
 
     Resampling three seeds gives too small a variance and too light tails, so that part is taken in closed form, with
     Student's quantile. Each part keeps its own quantile: pooled degrees of freedom undercover when the seeds happen
     to agree.
     """
-    gain, tail = float(ours.scores.mean() - theirs.scores.mean()), (1 + LEVEL) / 2
-    of_examples = (ours.resamples.mean(0) - theirs.resamples.mean(0)).var(ddof=1)
-    square = ndtri(tail) ** 2 * of_examples
-    if over_seeds := min(len(ours.scores), len(theirs.scores)) > 1:
-        sides = [ours, theirs]
-        if paired:
-            sides = [Resampled(ours.scores - theirs.scores, ours.resamples - theirs.resamples)]
+    gain, tail = float(sum(side.scores.mean() for side in sides)), (1 + LEVEL) / 2
+    of_examples = np.sum([side.resamples.mean(0) for side in sides], axis=0).var(ddof=1)
+    least = square = ndtri(tail) ** 2 * of_examples
+    if over_seeds := min(len(side.scores) for side in sides) > 1:
         seeds = np.array([len(side.scores) for side in sides])
         of_seeds = np.array([side.scores.var(ddof=1) for side in sides]) / seeds
         # That seeds err on different examples shows in both variances, and is counted once.
@@ -87,7 +99,7 @@ def interval(ours: Resampled, theirs: Resampled, paired: bool) -> Interval:
             freedom = of_seeds.sum() ** 2 / (of_seeds**2 / (seeds - 1)).sum()
             both = max(both, 0) + stdtrit(freedom, tail) ** 2 * of_seeds.sum()
         square = max(square, both)
-    return Interval(gain - math.sqrt(square), gain + math.sqrt(square), over_seeds)
+    return Interval(gain - math.sqrt(square), gain + math.sqrt(square), over_seeds, bool(square > WIDE**2 * least))
 
 
 def _disagreement(side: Resampled) -> float:

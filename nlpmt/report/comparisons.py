@@ -1,10 +1,11 @@
 """Pairs each group of runs with its baseline, and computes the difference and its interval."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from nlpmt.errors import UserError, suggest
 from nlpmt.metrics.classes import OF_ONE_CLASS
@@ -12,11 +13,18 @@ from nlpmt.report import bootstrap
 from nlpmt.report.evidence import Evidence
 from nlpmt.report.groups import Group, TableRow, differing, shown
 from nlpmt.report.runs import LeftOut
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, ROUTE, UNTRAINED
+from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, RECIPE, ROUTE, UNTRAINED
+from nlpmt.run_files import PRETRAIN
 
 FEWEST_UNITS, FEWEST_IN_A_FOLD = 20, 5
 Pairs = dict[Group, Group | None]
 """The baseline of each group that should have one."""
+
+
+class Side(NamedTuple):
+    seeds: Hashable
+    """Equal for sides whose runs can be paired, seed by seed."""
+    resampled: bootstrap.Resampled
 
 
 @dataclass(frozen=True)
@@ -28,23 +36,66 @@ class Comparison:
     interval: bootstrap.Interval | None = None
     reason: str = ""
     """Why there is no interval."""
+    sides: tuple[Side, Side] | None = None
+    """What the interval was computed from."""
 
     def verdict(self, higher_is_better: bool) -> str:
-        if self.interval is None:
-            return "no interval"
-        if not self.interval.over_seeds:
-            return "one seed"
-        if self.interval.low <= 0 <= self.interval.high:
-            return "unclear"
-        return "better" if (self.interval.low > 0) == higher_is_better else "worse"
+        return verdict(self.interval, higher_is_better)
+
+
+def verdict(interval: bootstrap.Interval | None, higher_is_better: bool) -> str:
+    if interval is None:
+        return "no interval"
+    if not interval.over_seeds:
+        return "one seed"
+    if interval.low <= 0 <= interval.high:
+        return "unclear"
+    return "better" if (interval.low > 0) == higher_is_better else "worse"
 
 
 def transfer_pairs(rows: Sequence[TableRow]) -> Pairs:
     """Each group that followed an intermediate task, with the one that had none and is otherwise the same."""
+    targets = [
+        g for g in _groups(rows) if g.training.tasks and g.training.weights and g.training.weights.phase != PRETRAIN
+    ]
+    pairs: Pairs = {}
+    for group in (group for group in targets if group.training.stages[1:]):
+        direct = [other for other in targets if not other.training.stages[1:] and _as_many(other, group)]
+        if direct:
+            pairs[group] = _counterpart(group, [g for g in direct if g.training.tasks == group.training.tasks], ROUTE)
+    return pairs
+
+
+def joint_pairs(rows: Sequence[TableRow]) -> Pairs:
+    """Each group that was trained with other tasks, and the one that was trained alone, in either phase."""
     groups = _groups(rows)
-    direct = [group for group in groups if group.settings[ROUTE] == DIRECT]
-    after = [group for group in groups if group.settings[ROUTE].startswith("after ")]
-    return {group: _counterpart(group, direct, ROUTE) for group in after} if direct else {}
+    alone = [group for group in groups if len(group.training.tasks) == 1]
+    joint = [group for group in groups if group.training.tasks[1:]]
+    pairs = {group: _single_task(group, [other for other in alone if other.task == group.task]) for group in joint}
+    return pairs if {group.task for group in joint} & {group.task for group in alone} else {}
+
+
+def other_differences(group: Group, baseline: Group) -> list[str]:
+    """The settings in which a joint group differs from a single-task one, apart from its partners and their weights."""
+    keys = differing([group.settings, baseline.settings]) - {ROUTE, "loss_weight"}
+    return sorted(key for key in keys if not key.startswith(f"{JOINT} "))
+
+
+def _single_task(group: Group, alone: Sequence[Group]) -> Group | None:
+    """It must have the same start, model and data. Its recipe may differ, if no other comes as near."""
+
+    def distance(other: Group) -> tuple[int, bool, bool]:
+        phases = {side.training.weights and side.training.weights.phase == PRETRAIN for side in (group, other)}
+        return len(other_differences(group, other)), other.settings.get("loss_weight") != 1, len(phases) > 1
+
+    started_alike = [other for other in alone if other.training.stages[:-1] == group.training.stages[:-1]]
+    distances = {other: distance(other) for other in started_alike if set(other_differences(group, other)) <= RECIPE}
+    nearest = [other for other, own in distances.items() if own == min(distances.values())]
+    return nearest[0] if len(nearest) == 1 else None
+
+
+def _as_many(one: Group, other: Group) -> bool:
+    return bool(one.training.tasks[1:]) == bool(other.training.tasks[1:])
 
 
 def untrained_pairs(rows: Sequence[TableRow]) -> Pairs:
@@ -85,12 +136,17 @@ def compare(group: Group, baseline: Group | None, metric: str, evidence: Mapping
     if reason := ours.problem or theirs.problem or _not_resampled(group, baseline, ours.units):
         return Comparison(group, baseline, gain, reason=reason)
     assert ours.resampled and theirs.resampled
-    seeds = [[{trial.seed[0] for trial in folds} for folds in side.by_seed()] for side in (group, baseline)]
-    sides, paired = [ours.resampled, theirs.resampled], seeds[0] == seeds[1]
+    sides = [Side(_seeds(group), ours.resampled), Side(_seeds(baseline), theirs.resampled)]
     for number, side in enumerate((group, baseline)):
         if side.settings[ROUTE] == UNTRAINED:  # it would score the same under each of the other side's seeds
-            sides[number], paired = sides[number].repeated(len(sides[1 - number].scores)), True
-    return Comparison(group, baseline, gain, bootstrap.interval(sides[0], sides[1], paired))
+            other = sides[1 - number]
+            sides[number] = Side(other.seeds, sides[number].resampled.repeated(len(other.resampled.scores)))
+    interval = bootstrap.interval(sides[0].resampled, sides[1].resampled, paired=sides[0].seeds == sides[1].seeds)
+    return Comparison(group, baseline, gain, interval, sides=(sides[0], sides[1]))
+
+
+def _seeds(group: Group) -> Hashable:
+    return tuple(frozenset(trial.seed[0] for trial in folds) for folds in group.by_seed())
 
 
 def _not_comparable(group: Group, baseline: Group, metric: str, ours: Evidence, theirs: Evidence) -> str | None:
@@ -143,7 +199,8 @@ def _named_row(baseline: str, rows: Sequence[TableRow]) -> TableRow | None:
         trials = [t for group in row.groups.values() for t in (*group.trials, *(pair[0] for pair in group.repeats))]
         return any(_is_called(t.run.name, baseline) or t.run.real_path == Path(baseline).resolve() for t in trials)
 
-    found = [row for row in rows if row.label == baseline] or [row for row in rows if has_run(row)]
+    found = [row for row in rows if row.label == baseline] or [row for row in rows if row.full_label == baseline]
+    found = found or [row for row in rows if has_run(row)]
     if len(found) > 1:
         labels = "; ".join(row.label for row in found)
         raise UserError(f"--baseline {baseline} fits several rows. Give one of their labels: {labels}.")

@@ -1,9 +1,9 @@
-"""Draws a task's learning curves as SVG. The page adds the legend, so no run's name passes through matplotlib."""
+"""Draws the page's plots as SVG. The page adds the legends, so no run's name passes through matplotlib."""
 
 import io
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean
 from typing import Any
@@ -14,12 +14,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nlpmt.report.groups import Group
-from nlpmt.report.study import Measure
-from nlpmt.report.text import printable
+from nlpmt.report.balancing import Curve
+from nlpmt.report.fractions import Series
+from nlpmt.report.groups import Group, mean_and_spread
+from nlpmt.report.measures import Measure
+from nlpmt.report.text import percentage, printable
 from nlpmt.report.trials import ScoredTrial
 
-Curve = dict[int, float]
+_LOGARITHMIC = 5
+"""Fractions that span more than this factor get a logarithmic axis."""
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -44,23 +47,81 @@ def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -
     histories = {group: list(map(_validations, group.trials)) for group in colours}
     if not any(len(history) > 1 for runs in histories.values() for history in runs):
         return None
-    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # about missing glyphs, which browsers have
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update({**_STYLE, "svg.hashsalt": salt})
-        figure = Figure(figsize=(11, 2.7))
+
+    def draw(figure: Figure) -> None:
         figure.subplots_adjust(left=0.045, right=0.99, top=0.89, bottom=0.17, wspace=0.2)
         for axes, (side, metric) in zip(figure.subplots(1, len(panels)), panels, strict=True):
             for group, runs in histories.items():
                 curves = [_curve(history, side, Measure(metric)) for history in runs]
                 _draw(axes, curves, _mean_of_folds(curves) if group.folds else _mean(curves), colours[group])
             title = printable(measure.title if metric == measure.name else metric)
-            axes.set(title=f"{'Validation' if side == 'val' else 'Training'} {title}", xlabel="step")
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            _over_steps(axes, f"{'Validation' if side == 'val' else 'Training'} {title}")
+
+    return _svg(draw, (11, 2.7), salt)
+
+
+def score_by_fraction(colours: Mapping[Series, str], measure: Measure, salt: str) -> str:
+    """Means, with bars of one standard deviation."""
+    shares = sorted({share for series in colours for share in series.groups})
+
+    def draw(figure: Figure) -> None:
+        figure.subplots_adjust(left=0.1, right=0.96, top=0.9, bottom=0.17)
+        axes = figure.subplots()
+        for series, colour in colours.items():
+            scores = [mean_and_spread(group.values(measure.name)) for group in series.groups.values()]
+            means, spreads = np.array([(mean, spread or 0) for mean, spread in scores]).T * measure.scale
+            style: dict[str, Any] = {"linewidth": 1.7, "elinewidth": 0.8, "marker": "o", "markersize": 4}
+            axes.errorbar(list(series.groups), means, spreads, color=colour, **style)
+        if shares[-1] > _LOGARITHMIC * shares[0]:
+            axes.set_xscale("log")
+            axes.minorticks_off()
+        ticks = _apart(shares, axes.xaxis.get_transform().transform(np.array(shares)).tolist())
+        axes.set_xticks(ticks, list(map(percentage, ticks)))
+        axes.set(title=printable(measure), xlabel="share of the training data")
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+    return _svg(draw, (5.3, 2.9), salt)
+
+
+def balancer_curves(title: str, lines: Sequence[tuple[Sequence[Curve], str]], salt: str) -> str:
+    """Each line is a colour, and a curve for each run. The axis holds 0, so that a small change looks small."""
+
+    def draw(figure: Figure) -> None:
+        figure.subplots_adjust(left=0.14, right=0.97, top=0.88, bottom=0.2)
+        axes = figure.subplots()
+        axes.axhline(0, color="#9aa3ae", linewidth=0.8)
+        for runs, colour in lines:
+            _draw(axes, runs, _mean(runs) or _mean_of_folds(runs), colour)
+        _over_steps(axes, title)
+
+    return _svg(draw, (3.5, 2.2), salt)
+
+
+def _svg(draw: Callable[[Figure], None], inches: tuple[float, float], salt: str) -> str:
+    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # about missing glyphs, which browsers have
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update({**_STYLE, "svg.hashsalt": salt})
+        draw(figure := Figure(figsize=inches))
         stream = io.StringIO()
         figure.savefig(stream, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = stream.getvalue()
     return svg[svg.index("<svg") :].replace('<g id="', f'<g id="{salt}-')
+
+
+def _over_steps(axes: Axes, title: str) -> None:
+    axes.set(title=title, xlabel="step")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+
+def _apart(values: Sequence[float], places: Sequence[float]) -> list[float]:
+    """From the last, the values whose labels have room."""
+    kept, last = [], math.inf
+    for value, place in zip(reversed(values), reversed(places), strict=True):
+        if last - place > (places[-1] - places[0]) / 12:
+            kept.append(value)
+            last = place
+    return kept
 
 
 def _draw(axes: Axes, runs: Sequence[Curve], mean: Curve, colour: str) -> None:

@@ -1,10 +1,12 @@
-"""Checks one task's scores against their per-example statistics, and keeps what the intervals and the page need."""
+"""Checks scores against their per-example statistics, and keeps what the intervals and the page need."""
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,15 +44,24 @@ class Evidence:
     """The direction of the metric, where the runs have stored it."""
 
 
-def gather(groups: Sequence[Group], metric: str, compared: Collection[Group]) -> dict[Group, Evidence]:
-    found = {group: Evidence() for group in groups}
-    alike: dict[tuple[int | None, int], dict[ScoredTrial, Statistics]] = defaultdict(dict)
-    for group in groups:
-        statistics = _examine(group, metric, found[group])
-        for trial in statistics if group in compared else ():
-            alike[trial.example_set, found[group].examples[trial.example_set]][trial] = statistics[trial]
+class _Units(NamedTuple):
+    """A run's statistics with a row for each example or group of examples, and the id of each row's first example."""
+
+    statistics: Statistics
+    ids: Sequence[object]
+
+
+def gather(metrics: Mapping[Group, str], compared: Collection[Group]) -> dict[Group, Evidence]:
+    """For the groups of one task, or of all the heads of one declaration."""
+    found = {group: Evidence() for group in metrics}
+    heads = len({group.task for group in metrics}) > 1
+    alike: dict[tuple[int | None, int], dict[ScoredTrial, _Units]] = defaultdict(dict)
+    for group, metric in metrics.items():
+        units = _examine(group, metric, found[group])
+        for trial in units if group in compared else ():
+            alike[trial.example_set, 0 if heads else found[group].examples[trial.example_set]][trial] = units[trial]
     resamples = {trial: own for (fold, _), runs in alike.items() for trial, own in _resample(runs, fold).items()}
-    for group in groups:
+    for group, metric in metrics.items():
         if group.trials[0] in resamples and (seeds := group.by_seed()):
             scores = np.mean([[trial.metrics[metric] for trial in folds] for folds in seeds], axis=1)
             own = np.mean([[resamples[trial] for trial in folds] for folds in seeds], axis=1)
@@ -58,13 +69,25 @@ def gather(groups: Sequence[Group], metric: str, compared: Collection[Group]) ->
     return found
 
 
-def _resample(runs: Mapping[ScoredTrial, Statistics], fold: int | None) -> dict[ScoredTrial, np.ndarray]:
-    statistics = list(runs.values())
+def _resample(runs: Mapping[ScoredTrial, _Units], fold: int | None) -> dict[ScoredTrial, np.ndarray]:
+    statistics = _on_common_rows(list(runs.values()))
     scores = bootstrap.resample(statistics) if fold is None else bootstrap.resample_fold(statistics, fold)
     return dict(zip(runs, scores, strict=True))
 
 
-def _examine(group: Group, metric: str, evidence: Evidence) -> dict[ScoredTrial, Statistics]:
+def _on_common_rows(runs: Sequence[_Units]) -> list[Statistics]:
+    """Heads with blank labels score different rows of one split, and a resample must draw a row for all of them."""
+    if all(run.ids == runs[0].ids for run in runs):
+        return [run.statistics for run in runs]
+    places: dict[tuple[str, int], int] = {}
+    rows = []
+    for run in runs:
+        seen: dict[str, Iterator[int]] = defaultdict(count)  # ids may repeat
+        rows.append([places.setdefault((name, next(seen[name])), len(places)) for name in map(repr, run.ids)])
+    return [run.statistics.summed_by(np.array(own), len(places)) for run, own in zip(runs, rows, strict=True)]
+
+
+def _examine(group: Group, metric: str, evidence: Evidence) -> dict[ScoredTrial, _Units]:
     trial, checked, sets = group.trials[0], {}, []
     try:
         for name, trials in group.example_sets().items():
@@ -76,7 +99,8 @@ def _examine(group: Group, metric: str, evidence: Evidence) -> dict[ScoredTrial,
                 runs.append(stats)
                 if found := stats.statistics.get(metric):
                     _check(found.value(), trial, metric)
-                    checked[trial] = found.summed_by(np.array(stats.units), max(stats.units) + 1)
+                    firsts = np.unique(units := np.array(stats.units), return_index=True)[1].tolist()
+                    checked[trial] = _Units(found.summed_by(units, len(firsts)), [examples.ids[at] for at in firsts])
             sets.append((examples.ids, runs))
     except Unusable as error:
         evidence.problem = f"{trial.run.name}: {error}"

@@ -14,19 +14,20 @@ from nlpmt import extras, storage
 from nlpmt.console import plain_text
 from nlpmt.errors import UserError
 from nlpmt.metrics.classes import OF_ONE_CLASS
-from nlpmt.report import averages, tables, text
+from nlpmt.report import averages, balancer_tables, gain_tables, tables, text
+from nlpmt.report.balancing import over_training
+from nlpmt.report.bootstrap import Interval
 from nlpmt.report.folds import fold_text
 from nlpmt.report.groups import Group, mean_and_spread, shown
 from nlpmt.report.study import Study
 from nlpmt.report.tables import Cell, Figure, Table
 
-_CLASSES = "report-classes.csv"
-
 
 def terminal(study: Study, width: int) -> str:
     """Plain text. Names fold to fit the width, and figures never do."""
     parts = []
-    for table in _filled(tables.summary(study), tables.benchmarks(study), tables.left_out(study)):
+    means = gain_tables.joint_means(study), gain_tables.means(study)
+    for table in _filled(tables.summary(study), tables.benchmarks(study), *means, tables.left_out(study)):
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for column, name in enumerate(table.header):
             numeric = table.is_numeric(column)
@@ -89,18 +90,19 @@ def groups_csv(study: Study) -> str:
     header = ["setting", "task", "split", "metric", "seeds", "mean", "sd"]
     header += ["baseline", "difference", "low", "high", "verdict", "reason", *keys]
     added = ["fold_count", "run_count"] * study.has_folds + _positive_column(study)
+    added += ["few_seeds"] * any(_few_seeds(found.interval) for found in study.comparisons.values())
     lines: list[list[object]] = []
     for row in study.rows:
         for task, group in row.groups.items():
             measure, settings = study.measures[task], [shown(group.settings.get(key, "")) for key in keys]
             for metric in group.metrics():
                 compared: list[object] = [None] * 6
-                if metric == measure.name and (found := study.comparisons.get(group)):
-                    bounds = (found.interval.low, found.interval.high) if found.interval else (None, None)
-                    verdict = found.verdict(measure.higher_is_better)
+                if found := study.comparisons.get(group) if metric == measure.name else None:
+                    bounds, verdict = _bounds(found.interval), found.verdict(measure.higher_is_better)
                     compared = [found.baseline and found.baseline.label, found.gain, *bounds, verdict, found.reason]
                 score = mean_and_spread(group.values(metric))
-                last = _added_cells(added, group, metric, fold_count=group.folds or None, run_count=len(group.trials))
+                counts = {"fold_count": group.folds or None, "run_count": len(group.trials)}
+                last = _added_cells(added, group, metric, few_seeds=_few_seeds(found and found.interval), **counts)
                 lines.append([row.label, task, study.split, metric, group.seeds, *score, *compared, *settings, *last])
         for name in averages.BENCHMARKS:
             if average := averages.average(name, row):
@@ -127,6 +129,35 @@ def classes_csv(study: Study) -> str:
     return _csv(header, ([g.label, g.task, study.split, *score] for g, own in study.classes.items() for score in own))
 
 
+def gains_csv(study: Study) -> str:
+    header = ["setting", "baseline", "tasks", "split", "delta_m", "low", "high", "verdict", "few_seeds", "reason"]
+    lines = []
+    for mean in (*study.joint_means, *study.means):
+        about = [mean.row.label, mean.baseline, " + ".join(found.group.task for found in mean.compared), study.split]
+        lines.append(
+            [*about, mean.value, *_bounds(mean.interval), mean.verdict, _few_seeds(mean.interval), mean.reason]
+        )
+    return _csv(header, lines)
+
+
+def balancers_csv(study: Study) -> str:
+    lines = [
+        [found.label, name, *(*terms, None)[:2], len(runs), *mean_and_spread(list(map(over_training, runs)))]
+        for found in study.balancings
+        for name, curves in (("weight", found.weights), ("cosine", found.cosines))
+        for terms, runs in curves.items()
+    ]
+    return _csv(["setting", "quantity", "term", "other_term", "runs", "mean", "sd"], lines)
+
+
+def _bounds(interval: Interval | None) -> tuple[float | None, float | None]:
+    return (interval.low, interval.high) if interval else (None, None)
+
+
+def _few_seeds(interval: Interval | None) -> int | None:
+    return int(interval.few_seeds) if interval else None
+
+
 def _positive_column(study: Study) -> list[str]:
     return ["positive_class"] * any(group.positive_label is not None for group in study.all_groups)
 
@@ -146,7 +177,18 @@ def _csv(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
 
 
 def _results(study: Study) -> list[Table]:
-    return _filled(*tables.scores(study), tables.benchmarks(study), *tables.transfer(study), tables.comparisons(study))
+    maps = (gain_tables.joint(study), gain_tables.pairs(study), gain_tables.transfer(study))
+    return _filled(
+        *tables.scores(study),
+        tables.benchmarks(study),
+        gain_tables.joint_means(study),
+        *(table for each in maps for table in each.tables(study)),
+        gain_tables.means(study),
+        tables.comparisons(study),
+        tables.fractions(study),
+        *balancer_tables.weights(study),
+        *balancer_tables.cosines(study),
+    )
 
 
 def _filled(*candidates: Table) -> list[Table]:
@@ -160,10 +202,16 @@ def _headers(table: Table) -> Iterator[tuple[str, str]]:
 def write_report(study: Study, folder: Path) -> list[Path]:
     """The page comes last, as only it needs the optional libraries."""
     forms = {"report.csv": groups_csv, "report-runs.csv": runs_csv, "report.md": markdown, "report.tex": latex}
-    forms |= {_CLASSES: classes_csv} if study.classes else {}
     written = [_write(folder / name, form(study)) for name, form in forms.items()]
-    if not study.classes and (folder / _CLASSES).is_file():  # an earlier report's
-        (folder / _CLASSES).unlink(missing_ok=True)
+    for name, form, content in (
+        ("report-classes.csv", classes_csv, study.classes),
+        ("report-gains.csv", gains_csv, study.joint_means or study.means),
+        ("report-balancers.csv", balancers_csv, study.balancings),
+    ):
+        if content:
+            written.append(_write(folder / name, form(study)))
+        elif (folder / name).is_file():  # an earlier report's
+            (folder / name).unlink(missing_ok=True)
     extras.require("report.html", "matplotlib", "jinja2")
     from nlpmt.report.page import render
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from nlpmt.report.folds import Fold, folds_in
 from nlpmt.report.text import plural
-from nlpmt.report.trials import DIGEST, DIRECT, INTERMEDIATE, JOINT, ROUTE, UNTRAINED, ScoredTrial
+from nlpmt.report.trials import DIGEST, JOINT, ScoredTrial, Training
 
 Item = TypeVar("Item")
 Settings = Mapping[str, Any]
@@ -28,6 +28,13 @@ class Group:
     unaffected_by: list[str]
     """Tasks whose folds repeated this one's training without changing it, as another target's do."""
     label: str = ""
+    route: str = ""
+    """As the labels give it."""
+
+    @property
+    def training(self) -> Training:
+        """The first trial's, for what all of them share."""
+        return self.trials[0].training
 
     def values(self, metric: str) -> list[float]:
         return [trial.metrics[metric] for trial in self.trials]
@@ -58,7 +65,7 @@ class Group:
         return folds if self.seeds == 1 else f"{folds} × {seeds}"
 
     def by_fold(self) -> dict[tuple[Fold, ...], list[ScoredTrial]]:
-        return dict(sorted(_split(self.trials, lambda trial: trial.folds).items()))
+        return dict(sorted(split(self.trials, lambda trial: trial.folds).items()))
 
     def by_seed(self) -> list[tuple[ScoredTrial, ...]]:
         """The first seed of each fold, then the second, and so on. Empty unless the folds have equally many."""
@@ -67,7 +74,7 @@ class Group:
 
     def example_sets(self) -> dict[int | None, list[ScoredTrial]]:
         """The trials that scored the same examples."""
-        return dict(sorted(_split(self.trials, lambda trial: trial.example_set).items(), key=lambda item: item[0] or 0))
+        return dict(sorted(split(self.trials, lambda trial: trial.example_set).items(), key=lambda item: item[0] or 0))
 
     def examples(self) -> int:
         return sum(trials[0].examples for trials in self.example_sets().values())
@@ -77,6 +84,9 @@ class Group:
 class TableRow:
     groups: dict[str, Group]
     label: str = ""
+    full_label: str = ""
+    """With every setting that differs. `--baseline` takes this too."""
+    shortened: bool = False
     differences: list[str] = field(default_factory=list)
 
 
@@ -91,15 +101,12 @@ def arrange(trials: Iterable[ScoredTrial]) -> list[TableRow]:
     If each task used its own `lr`, the runs still share one row. A grid over `lr` gives a row for each value.
     """
     groups = []
-    for task, of_task in sorted(_split(trials, lambda trial: trial.task).items()):
+    for task, of_task in sorted(split(trials, lambda trial: trial.task).items()):
         varying = differing(trial.settings for trial in of_task)
-        groups += [_group(task, alike, varying) for alike in _split_by(of_task, lambda trial: trial.settings)]
+        groups += [_group(task, alike, varying) for alike in split_by(of_task, lambda trial: trial.settings)]
     shared = {key for group in groups for trial in group.trials for key in trial.training.shared}
-    models = _split_by(groups, lambda group: {key: group.settings[key] for key in shared & group.settings.keys()})
-    rows = [row for model in models for row in _rows(model)]
-    keys = _differing_in_a_task(groups) | (differing(group.settings for group in groups) & shared)
-    _label(rows, sorted(keys, key=lambda key: (key != ROUTE, key not in shared, key)))
-    return sorted(rows, key=_order)
+    models = split_by(groups, lambda group: {key: group.settings[key] for key in shared & group.settings.keys()})
+    return [row for model in models for row in _rows(model)]
 
 
 def differing(settings: Iterable[Settings]) -> set[str]:
@@ -128,7 +135,7 @@ def _group(task: str, trials: Sequence[ScoredTrial], varying: set[str]) -> Group
     def original_first(trial: ScoredTrial) -> tuple[bool, str]:
         return not trial.training.weights or trial.training.weights.run is not trial.run, trial.run.name
 
-    cells = sorted(_split(trials, lambda trial: (trial.seed, trial.folds)).items())
+    cells = sorted(split(trials, lambda trial: (trial.seed, trial.folds)).items())
     counted, repeats, unaffected_by = [], [], set[str]()
     for first, *others in (sorted(same, key=original_first) for _, same in cells):
         counted.append(first)
@@ -151,83 +158,31 @@ def _at_other_folds(first: ScoredTrial, second: ScoredTrial) -> set[str]:
 
 
 def _rows(model: Sequence[Group]) -> list[TableRow]:
-    varying = _differing_in_a_task(model)
+    varying = differing_in_a_task(model)
     # A joint key replaces the per-task keys of that name, so that a multi-task run stays in one row.
     axes = sorted(key for key in varying if key.endswith(DIGEST) or f"{JOINT} {key}" not in varying)
-    parts = _split(model, lambda group: _signature(group.settings, axes))
+    parts = split(model, lambda group: signature(group.settings, axes))
     return [TableRow({group.task: group for group in alike}) for alike in parts.values()]
 
 
-def _differing_in_a_task(groups: Iterable[Group]) -> set[str]:
-    by_task = _split(groups, lambda group: group.task)
+def differing_in_a_task(groups: Iterable[Group]) -> set[str]:
+    by_task = split(groups, lambda group: group.task)
     return {key for of_task in by_task.values() for key in differing(group.settings for group in of_task)}
 
 
-def _label(rows: Sequence[TableRow], keys: Sequence[str]) -> None:
-    """Keys that merely follow from others, as a checksum does from a model's name, stay out of the labels."""
-    groups = [group for row in rows for group in row.groups.values()]
-    plain = [key for key in keys if not key.endswith(DIGEST) and not key.startswith((f"{INTERMEDIATE} ", f"{JOINT} "))]
-    needed = _hidden_differences(groups, plain)
-    named = [key for key in keys if key in plain or key in needed]
-    short = _short_names(groups)
-    for row in rows:
-        row.differences, parts = [key for key in keys if key in named or not key.endswith(DIGEST)], []
-        for key in named:
-            values = {shown(group.settings[key]) for group in row.groups.values() if key in group.settings}
-            if len(values) > 1:
-                parts.append(f"{key} by task")
-            elif values and key in (ROUTE, "input_module"):
-                parts += [short.get(value, value) for value in values]
-            else:
-                parts += [f"{key}={value}" for value in values]
-        route: str = next(iter(row.groups.values())).settings[ROUTE]
-        alone = "all runs" if route == DIRECT else short.get(route, route)
-        row.label = ", ".join(parts) or ("the rest" if rows[1:] else alone)
-    for same in _split(rows, lambda row: row.label).values():
-        for number, row in enumerate(same, 1):
-            row.label += f" (variant {number})" if same[1:] else ""
-            for group in row.groups.values():
-                group.label = row.label
-
-
-def _hidden_differences(groups: Sequence[Group], keys: Sequence[str]) -> set[str]:
-    """The keys that differ between groups that agree in `keys`."""
-    lookalikes = _split(groups, lambda group: _signature(group.settings, keys))
-    return {key for alike in lookalikes.values() for key in _differing_in_a_task(alike)}
-
-
-def _short_names(groups: Sequence[Group]) -> dict[str, str]:
-    """A model without its owner, and a long list of tasks as their number, wherever that stays unambiguous."""
-    short = {}
-    for group in groups:
-        model, route = shown(group.settings.get("input_module")), group.settings[ROUTE]
-        short[model] = model.rstrip("/").rpartition("/")[2]
-        short[route] = re.sub(r"[^ ,]+( \+ [^ ,]+){4,}", lambda tasks: f"{tasks[0].count(' + ') + 1} tasks", route)
-    counts = Counter(short.values())
-    return {name: brief for name, brief in short.items() if counts[brief] == 1}
-
-
-def _order(row: TableRow) -> tuple[int, list[tuple[float, str]]]:
-    """Untrained and single-task rows first, then by the label, with its numbers in order of size."""
-    route = next(iter(row.groups.values())).settings[ROUTE]
-    pieces = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", row.label)
-    place = -1 if route == UNTRAINED else 0 if route == DIRECT else 1 if route.startswith("after ") else 2
-    return place, [(float(piece), "") if i % 2 else (0.0, piece) for i, piece in enumerate(pieces)]
-
-
-def _split(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+def split(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
     parts = defaultdict(list)
     for item in items:
         parts[key(item)].append(item)
     return parts
 
 
-def _split_by(items: Sequence[Item], settings: Callable[[Item], Settings]) -> list[list[Item]]:
+def split_by(items: Sequence[Item], settings: Callable[[Item], Settings]) -> list[list[Item]]:
     keys = sorted(differing(map(settings, items)))
-    return list(_split(items, lambda item: _signature(settings(item), keys)).values())
+    return list(split(items, lambda item: signature(settings(item), keys)).values())
 
 
-def _signature(settings: Settings, keys: Sequence[str]) -> Hashable:
+def signature(settings: Settings, keys: Sequence[str]) -> Hashable:
     return tuple(_frozen(settings[key]) if key in settings else None for key in keys)
 
 

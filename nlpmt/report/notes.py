@@ -2,14 +2,57 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
 from nlpmt.metrics.classes import OF_ONE_CLASS
+from nlpmt.report.bootstrap import WIDE, Interval
+from nlpmt.report.comparisons import Comparison, other_differences
 from nlpmt.report.folds import fold_text
-from nlpmt.report.groups import Group
-from nlpmt.report.text import seed_text
+from nlpmt.report.groups import Group, shown
+from nlpmt.report.mean_gain import MeanGain
+from nlpmt.report.text import plural, seed_text
 from nlpmt.report.trials import ScoredTrial
 
 _LISTED = 10
+_UNEQUAL_STEPS = 1.25
+
+
+def about_seeds(intervals: Sequence[Interval | None]) -> Iterator[str]:
+    given = [interval for interval in intervals if interval]
+    if wide := [interval for interval in given if interval.few_seeds]:
+        unclear = sum(interval.low <= 0 <= interval.high for interval in wide)
+        yield (
+            f"Wide for want of seeds: {len(wide)} of {plural(len(given), 'interval')}, over {WIDE} times the width "
+            "that the examples alone would give. More seeds would narrow them"
+            + (f", and might settle the {unclear} marked 'few seeds'." if unclear else ".")
+        )
+
+
+def about_fairness(joint: Iterable[Comparison]) -> Iterator[str]:
+    """What else than the other tasks sets joint training apart from its baseline. A row's tasks share a note."""
+    tasks = defaultdict(list)
+    for group, baseline in ((found.group, found.baseline) for found in joint if found.baseline):
+        keys = other_differences(group, baseline)
+        if values := [f"{key} ({shown(group.settings[key])} against {shown(baseline.settings[key])})" for key in keys]:
+            tasks[group.label, f"it also differs from single-task training in {_listed(values)}"].append(group.task)
+        ours, theirs = _steps(group), _steps(baseline)
+        if theirs and ours and max(ours, theirs) > _UNEQUAL_STEPS * min(ours, theirs):
+            note = f"the task was in {ours:,.0f} updates, against {theirs:,.0f} in single-task training"
+            tasks[group.label, note].append(group.task)
+    yield from (f"{_listed(own)}, {label}: {note}." for (label, note), own in tasks.items())
+
+
+def _steps(group: Group) -> float:
+    """The mean over its runs. 0 if they do not say."""
+    phases = [weights.run.phase(weights.phase) for trial in group.trials if (weights := trial.training.weights)]
+    return fmean(phase.get("task_steps", {}).get(group.task, 0) for phase in phases)
+
+
+def about_mean(mean: MeanGain) -> Iterator[str]:
+    if mean.lacking:
+        yield f"its mean relative gain leaves out {_listed(mean.lacking)}, for which there is no difference"
+    if mean.trouble:
+        yield f"its mean relative gain is {mean.trouble}, because {mean.reason}"
 
 
 def about_training(group: Group) -> Iterator[str]:

@@ -1,14 +1,17 @@
 """report.html: one file, with no script and nothing to fetch."""
 
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from statistics import fmean
 
 import jinja2
 from markupsafe import Markup
 
-from nlpmt.report import tables, text
+from nlpmt.report import balancer_tables, gain_tables, tables, text
+from nlpmt.report.bootstrap import Interval
 from nlpmt.report.comparisons import Comparison
-from nlpmt.report.curves import learning_curves
+from nlpmt.report.curves import balancer_curves, learning_curves, score_by_fraction
 from nlpmt.report.groups import Group
 from nlpmt.report.study import Study
 from nlpmt.version import __version__
@@ -23,6 +26,14 @@ class _TaskSection:
     examples: str
     colours: dict[Group, str]
     curves: Markup | None
+
+
+@dataclass(frozen=True)
+class _Plot:
+    title: str
+    legend: Sequence[tuple[str, str]]
+    """Each line's name and colour."""
+    svg: Markup
 
 
 def render(study: Study) -> str:
@@ -41,9 +52,13 @@ def render(study: Study) -> str:
         plural=text.plural,
         version=__version__,
         scores=tables.scores(study),
-        targets=tables.transfer_targets(study),
-        shade=lambda comparison: _shade(study, comparison),
-        bar=lambda comparison: _bar(study, comparison),
+        gain_tables=gain_tables,
+        balancer_tables=balancer_tables,
+        shade=lambda comparison, heat_map: _shade(study, comparison, heat_map),
+        bar=_bar,
+        fraction_plots=_fraction_plots(study),
+        weight_plots=_balancer_plots(study, "weights"),
+        cosine_plots=_balancer_plots(study, "cosines"),
         sections=[_section(study, task, number) for number, task in enumerate(study.groups)],
     )
 
@@ -69,7 +84,38 @@ def _examples(study: Study, task: str) -> str:
     return f"{group.examples():,} {study.split} examples" + (f" in {folds} folds" if folds > 1 else "")
 
 
-def _shade(study: Study, comparison: Comparison) -> str:
+def _palette(names: Iterable[Hashable]) -> dict[Hashable, str]:
+    return dict(zip(dict.fromkeys(names), cycle(_COLOURS)))
+
+
+def _fraction_plots(study: Study) -> list[_Plot]:
+    """A setting keeps its colour in every plot, if there are colours enough."""
+    plots, shared = [], _palette(series.label for own in study.fractions.values() for series in own)
+    for number, (task, own) in enumerate(study.fractions.items()):
+        drawn = sorted(own, key=lambda series: len(series.groups) == 1)[: len(_COLOURS)]
+        palette = shared if len(shared) <= len(_COLOURS) else _palette(series.label for series in drawn)
+        colours = {series: palette[series.label] for series in own if series in drawn}
+        rest = {series: _GREY for series in own if series not in drawn}
+        legend = [(series.label, colour) for series, colour in colours.items()] + [(f"{len(rest)} more", _GREY)] * bool(
+            rest
+        )
+        plots.append(_Plot(task, legend, Markup(score_by_fraction(rest | colours, study.measures[task], f"f{number}"))))
+    return plots
+
+
+def _balancer_plots(study: Study, quantity: str) -> list[_Plot]:
+    """None where the terms or their pairs outnumber the colours: the tables have them all."""
+    plots, shared = [], _palette(terms for found in study.balancings for terms in getattr(found, quantity))
+    for number, found in enumerate(study.balancings):
+        if 0 < len(curves := getattr(found, quantity)) <= len(_COLOURS):
+            palette = shared if len(shared) <= len(_COLOURS) else _palette(curves)
+            lines = [(runs, palette[terms]) for terms, runs in curves.items()]
+            svg = balancer_curves(quantity.capitalize(), lines, f"{quantity}{number}")
+            plots.append(_Plot(found.label, [(" · ".join(terms), palette[terms]) for terms in curves], Markup(svg)))
+    return plots
+
+
+def _shade(study: Study, comparison: Comparison, heat_map: gain_tables.HeatMap) -> str:
     """Blue for better and orange for worse. Percentages share a scale, which a gain below 2 points does not fill."""
     task = comparison.group.task
     measure = study.measures[task]
@@ -77,18 +123,16 @@ def _shade(study: Study, comparison: Comparison) -> str:
         return "transparent"
     alike = [
         abs(other.gain or 0)
-        for group, other in study.transfer.items()
-        if group.task == task or measure.scale == study.measures[group.task].scale == 100
+        for _, gains in heat_map.rows
+        for name, other in gains.items()
+        if name == task or measure.scale == study.measures[name].scale == 100
     ]
     depth = abs(comparison.gain) / max(*alike, 0.02 if measure.scale == 100 else 0.0)
     colour = "0, 114, 178" if (comparison.gain > 0) == measure.higher_is_better else "213, 94, 0"
     return f"rgba({colour}, {0.5 * depth:.2f})"
 
 
-def _bar(study: Study, comparison: Comparison) -> tuple[float, ...] | None:
-    """The interval's ends and its middle, in percent of a scale that has 0 at its centre and is shared by a task."""
-    spans = [c.interval for group, c in study.comparisons.items() if group.task == comparison.group.task and c.interval]
-    if not (span := comparison.interval):
-        return None
-    reach = max(max(-other.low, other.high) for other in spans) or 1.0
+def _bar(span: Interval, beside: Iterable[Interval | None]) -> tuple[float, ...]:
+    """The interval's ends and its middle, in percent of a scale that has 0 at its centre and holds all `beside` it."""
+    reach = max(max(-other.low, other.high) for other in beside if other) or 1.0
     return tuple(round(50 + 46 * value / reach, 1) for value in (span.low, (span.low + span.high) / 2, span.high))

@@ -9,7 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from nlpmt.errors import UserError
-from nlpmt.run_files import CHECKPOINTS, ENCODER, LOG, PARAMS, PREDICTIONS, RECORD, RESULTS, TENSORBOARD
+from nlpmt.run_files import (
+    CHECKPOINTS,
+    ENCODER,
+    LOG,
+    PARAMS,
+    PREDICTIONS,
+    PRETRAIN,
+    RECORD,
+    RESULTS,
+    TARGET_PREFIX,
+    TENSORBOARD,
+)
 from nlpmt.runs.reader import RunReader, UnreadableFile
 
 _FILES_OF_A_RUN = {RECORD, RESULTS, PARAMS, LOG}
@@ -36,6 +47,20 @@ class FinishedRun:
     def tasks(self) -> set[str]:
         """Those that have settings. A task's name may hold dots, and a key's does not."""
         return {key.rpartition(".")[0] for key in self.settings if key.endswith(".use_classifier")}
+
+    def phase(self, name: str) -> dict[str, Any]:
+        """Its entry in results.json. Empty if it has none."""
+        return next((phase for phase in self.results["phases"] if phase["name"] == name), {})
+
+    def tasks_in(self, phase: str) -> tuple[str, ...]:
+        """Those that the phase trained together."""
+        if phase == PRETRAIN:
+            return tuple(sorted(self.settings["pretrain_tasks"]))
+        return tuple(sorted(self.phase(phase).get("tasks") or [phase.removeprefix(TARGET_PREFIX)]))
+
+    def declaration_of(self, task: str) -> str:
+        """The name that a head shares with the other heads on its examples; for any other task, its own."""
+        return self.settings.get(f"{task}.head_of") or task
 
 
 @dataclass(frozen=True)
@@ -117,7 +142,8 @@ def _check_results(results: dict[str, Any]) -> None:
         for split in data["splits"].values():
             _expect(_COUNTS | split, **dict.fromkeys(_COUNTS, int))
     for phase in results["phases"]:
-        _expect(phase, name=str, selected_step=int)
+        _expect({"tasks": [], "task_steps": {}} | phase, name=str, selected_step=int, tasks=list, task_steps=dict)
+        _expect(steps := phase.get("task_steps", {}), **dict.fromkeys(steps, int))
     for task, splits in results["tasks"].items():
         _expect(results["scored_with"][task], kind=str, val_metric=str, higher_is_better=bool, checkpoint=str)
         for split, score in splits.items():

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlpmt.report import averages
-from nlpmt.report.bootstrap import LEVEL
+from nlpmt.report.bootstrap import LEVEL, Interval
 from nlpmt.report.comparisons import Comparison
 from nlpmt.report.folds import fold_text
 from nlpmt.report.groups import Group, TableRow, mean_and_spread, shown
+from nlpmt.report.measures import Measure
 from nlpmt.report.per_class import worst_classes
-from nlpmt.report.study import Measure, Study
-from nlpmt.report.text import seed_text, shortened
-from nlpmt.report.trials import ROUTE
+from nlpmt.report.study import Study
+from nlpmt.report.text import percentage, seed_text, shortened
+from nlpmt.report.trials import PRETRAINED, ROUTE
 
 INTERVAL = f"{LEVEL:.0%} interval"
+FEW_SEEDS = "few seeds"
 _TASKS_IN_A_TABLE = 7
 
 
@@ -85,9 +87,12 @@ def _scores(study: Study, tasks: Sequence[str]) -> Table:
     caption += f", on the {study.split} split"
     if any(group.size() != usual.size() for group in study.all_groups):
         caption += f"; {'other counts' if study.has_folds else 'fewer seeds'} are given in brackets"
+    caption += ". Proportions and correlations are × 100. The best mean of a task is bold."
+    if any(row.shortened for row in study.rows):
+        caption += " Labels are shortened; 'Settings that differ' has the rest."
     return Table(
         "Scores",
-        caption + ". Proportions and correlations are × 100. The best mean of a task is bold.",
+        caption,
         ["Setting", *tasks],
         [[row.label, *(cell(row, task) for task in tasks)] for row in study.rows if row.groups.keys() & set(tasks)],
         ["", *(str(study.measures[task]) for task in tasks)],
@@ -108,44 +113,15 @@ def benchmarks(study: Study) -> Table:
 
 def gain_cells(comparison: Comparison, measure: Measure) -> list[Cell]:
     """The difference, its interval and the verdict."""
-    span = comparison.interval
+    return difference_cells(measure, comparison.gain, comparison.interval, comparison.verdict(measure.higher_is_better))
+
+
+def difference_cells(measure: Measure, gain: float | None, span: Interval | None, verdict: str) -> list[Cell]:
     return [
-        "" if comparison.gain is None else Figure(measure.text(comparison.gain, "+")),
+        "" if gain is None else Figure(measure.text(gain, "+")),
         Figure(f"[{measure.text(span.low, '+')}, {measure.text(span.high, '+')}]") if span else "",
-        comparison.verdict(measure.higher_is_better),
+        f"{verdict}, {FEW_SEEDS}" if span and span.few_seeds and verdict == "unclear" else verdict,
     ]
-
-
-def transfer_targets(study: Study) -> list[Sequence[str]]:
-    return evenly([task for task in study.groups if any(group.task == task for group in study.transfer)])
-
-
-def gains(study: Study, targets: Sequence[str]) -> list[tuple[str, list[Comparison | None]]]:
-    """For each setting that transfers to any of the targets, its label and its gain on each."""
-    rows = [
-        (row.label, [study.transfer.get(row.groups[task]) if task in row.groups else None for task in targets])
-        for row in study.rows
-    ]
-    return [(label, found) for label, found in rows if any(found)]
-
-
-def transfer(study: Study) -> list[Table]:
-    """Intermediate tasks by targets."""
-
-    def cell(found: Comparison | None) -> Cell:
-        if found is None or found.gain is None:
-            return "n/a" if found else ""
-        measure = study.measures[found.group.task]
-        clear = found.verdict(measure.higher_is_better) in ("better", "worse")
-        return Figure(measure.text(found.gain, "+"), best=clear)
-
-    caption = f"Against single-task training with the same settings. A gain is bold where its {INTERVAL} excludes 0."
-    parts = []
-    for tasks in transfer_targets(study):
-        rows: list[list[Cell]] = [[label, *map(cell, found)] for label, found in gains(study, tasks)]
-        header, metrics = ["Setting", *tasks], ["", *(str(study.measures[task]) for task in tasks)]
-        parts.append(Table("Gain from an intermediate task", caption, header, rows, metrics))
-    return parts
 
 
 def ordered_comparisons(study: Study) -> list[Comparison]:
@@ -198,10 +174,27 @@ def differences(study: Study) -> Table:
         return next(iter(values.values()), "n/a")
 
     rows = [[row.label, *(cell(row, key) for key in keys)] for row in study.rows]
-    if set(keys) <= {ROUTE} and all(cells == [label] * len(keys) for label, *cells in rows):
+    if set(keys) <= {ROUTE} and all(cells in ([label] * len(keys), [PRETRAINED]) for label, *cells in rows):
         rows = []  # the table would only repeat the labels
     caption = "Every other setting is the same for all runs of a task. A setting that a run does not have is n/a."
     return Table("Settings that differ", caption, ["Setting", *keys], rows)
+
+
+def fractions(study: Study) -> Table:
+    shares = sorted({share for own in study.fractions.values() for series in own for share in series.groups})
+
+    def cell(group: Group | None) -> Cell:
+        measure = group and study.measures[group.task]
+        return figure(measure, *mean_and_spread(group.values(measure.name))) if group and measure else ""
+
+    rows: list[list[Cell]] = [
+        [task, str(study.measures[task]), series.label, *(cell(series.groups.get(share)) for share in shares)]
+        for task, own in study.fractions.items()
+        for series in own
+    ]
+    caption = "Mean ± standard deviation, by the share of the task's own training examples that it was trained on."
+    header = ["Task", "Metric", "Setting", *map(percentage, shares)]
+    return Table("Score by amount of training data", caption, header, rows)
 
 
 def left_out(study: Study) -> Table:

@@ -1,6 +1,6 @@
 """Collects for each score the settings and data behind it, including those of the runs that it started from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,23 +11,30 @@ from nlpmt.config.schema import TrainOptions
 from nlpmt.report.folds import Fold, FoldedData, folds_in, training_folds
 from nlpmt.report.parents import Parents, Weights
 from nlpmt.report.runs import FinishedRun
-from nlpmt.run_files import PRETRAIN, TARGET_PREFIX
+from nlpmt.run_files import PRETRAIN
 
 ROUTE, DIRECT, UNTRAINED = "route", "single task", "no training"
+PRETRAINED, JOINTLY = "pretraining only", "jointly on"
 INTERMEDIATE, JOINT = "intermediate", "joint"
 """The first word of the keys that are settings of other tasks."""
 DIGEST = "hash"
 """The last word of the keys whose values are checksums."""
 
-_MIXING = {"weighting_method", "scaling_method", "early_stopping_method"}
-_PRETRAINING_KEYS = {*keys_of(TrainOptions), *_MIXING}
+UNBALANCED = {"tasks_per_step": 1, "balancer": None, "loss_weight": 1}
+"""What these keys are unless set, and in the runs that were stored before they existed."""
+
+_SAMPLING = {"weighting_method", "scaling_method", "early_stopping_method", "tasks_per_step"}
+_BALANCING = {"balancer"}
+_PRETRAINING_KEYS = {*keys_of(TrainOptions), *_SAMPLING, *_BALANCING}
+RECIPE = {*_PRETRAINING_KEYS, "examples_per_update", "loss_weight"}
+"""The keys that say how weights were optimised, and nothing about the model or the data."""
 _NOT_SETTINGS = {"random_seed", "pretrain_tasks", "target_tasks"}
+_NOT_OF_A_TASK = ("fold", "head_of")
 _NONE_IF_ABSENT = ("folds", "positive_label")
 """Task keys that change what a score means, so that a run which lacks one differs from a run which sets it."""
-_IF_ABSENT = dict.fromkeys(_NONE_IF_ABSENT) | {"keep_heads": False}
+_IF_ABSENT = dict.fromkeys(_NONE_IF_ABSENT) | {"keep_heads": False, "loss_weight": 1}
 _TRAINING_IF_ABSENT = {"lr_schedule": None, "layer_lr_decay": 1}
-_TRAINING_ONLY = {*_PRETRAINING_KEYS, "examples_per_update", "data_fraction", "dropout", "class_weights"}
-_TRAINING_ONLY |= {"checkpoint step"}
+_TRAINING_ONLY = {*RECIPE, "data_fraction", "dropout", "class_weights", "checkpoint step"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,10 @@ class Training:
     lost_parent: str | None = None
     folds: frozenset[Fold] = frozenset()
     """Those that chose its training examples, in any stage."""
+    tasks: tuple[str, ...] = ()
+    """Those of the last stage. Empty for a head that is scored as it stands."""
+    earlier: tuple[Weights, ...] = ()
+    """What the stages before it left, as far as they are known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,18 +148,18 @@ def _training(
     run, settings = weights.run, weights.run.settings
     shared, start = _model_settings(run), _start(weights, parents, data, descendants)
     after = f"after {', then '.join(start.stages)}" if start and start.stages else ""
-    own: dict[str, Any] = dict(_TRAINING_IF_ABSENT)
-    if weights.phase == PRETRAIN:
-        tasks = sorted(settings["pretrain_tasks"])
-        own |= {key: settings[key] for key in _PRETRAINING_KEYS - (set() if tasks[1:] else _MIXING) if key in settings}
-        route = f"jointly on {' + '.join(tasks)} {after}" if tasks[1:] else f"pretraining only {after}"
+    tasks = run.tasks_in(weights.phase)
+    if untrained := weights.phase != PRETRAIN and (head if head in tasks else tasks[0]) in run.results.get(
+        "untrained", ()
+    ):
+        tasks = (head,) if head and head in tasks else tasks
+    if tasks[1:]:
+        route = f"{JOINTLY} {' + '.join(tasks)} {after}"
     else:
-        tasks, route = [weights.phase.removeprefix(TARGET_PREFIX)], after or DIRECT
-    by_task = {task: _task_settings(run, task, weights.phase, data) for task in tasks}
-    own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
-    own["checkpoint step"] = weights.step
+        route = f"{PRETRAINED} {after}" if weights.phase == PRETRAIN else after or DIRECT
+    own = _phase_settings(weights, tasks, head, data)
     seeds, stages = start.seeds if start else (), start.stages if start else ()
-    if weights.phase != PRETRAIN and tasks[0] in run.results.get("untrained", ()):
+    if untrained:
         own = {key: value for key, value in own.items() if key not in _TRAINING_ONLY}
         route, seeds = f"{UNTRAINED} {after}", seeds or (settings["random_seed"],)
     else:
@@ -165,19 +176,36 @@ def _training(
         weights=weights,
         lost_parent=start.lost_parent if start else None,
         folds=frozenset(start.folds if start else ()).union(*(training_folds(run, task) for task in tasks)),
+        tasks=() if untrained else tasks,
+        earlier=(*start.earlier, start.weights) if start and start.weights else (),
     )
+
+
+def _phase_settings(weights: Weights, tasks: Sequence[str], head: str | None, data: FoldedData) -> dict[str, Any]:
+    """A key that mixes or balances tasks is a setting only of a phase that has several to mix or balance."""
+    run, is_pretraining = weights.run, weights.phase == PRETRAIN
+    own: dict[str, Any] = _TRAINING_IF_ABSENT | {key: UNBALANCED[key] for key in ("tasks_per_step", "balancer")}
+    own |= {
+        key: run.settings[key] for key in (_PRETRAINING_KEYS if is_pretraining else _BALANCING) & run.settings.keys()
+    }
+    by_task = {task: _task_settings(run, task, weights.phase, data) for task in tasks}
+    own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
+    unread = set() if tasks[1:] else set(_BALANCING)
+    if len({run.declaration_of(task) for task in tasks}) == 1:
+        unread |= _SAMPLING - ({"early_stopping_method", "scaling_method"} if tasks[1:] else set())
+    return {key: value for key, value in own.items() if key not in unread} | {"checkpoint step": weights.step}
 
 
 def _start(phase: Weights, parents: Parents, data: FoldedData, descendants: tuple[FinishedRun, ...]) -> Training | None:
     """The training that came before a phase."""
-    run, key, head = phase.run, "load_target_train_checkpoint", phase.phase.removeprefix(TARGET_PREFIX)
-    is_target, kept = phase.phase != PRETRAIN, f"{key} for {head}" in run.inputs
-    checksum = is_target and run.inputs.get(f"{key} for {head}" if kept else key)
+    run, key, is_target = phase.run, "load_target_train_checkpoint", phase.phase != PRETRAIN
+    kept = next((head for head in run.tasks_in(phase.phase) if is_target and f"{key} for {head}" in run.inputs), None)
+    checksum = is_target and run.inputs.get(f"{key} for {kept}" if kept else key)
     if is_target and not checksum and any(own["name"] == PRETRAIN for own in run.results["phases"]):
         return _training(Weights(run, PRETRAIN), None, parents, data, (*descendants, run))
     if not (checksum := checksum or run.inputs.get("load_pretrain_checkpoint")):
         return None
-    weights = parents.find(run, checksum, head if kept else None)
+    weights = parents.find(run, checksum, kept)
     if weights is None or weights.run in descendants:
         return _unknown_training(run, checksum)
     return _training(weights, None, parents, data, (*descendants, weights.run))
@@ -212,7 +240,9 @@ def _task_settings(run: FinishedRun, task: str, phase: str, data: FoldedData) ->
     """A task's settings in this phase, under names that are the same for every task and phase."""
     used, unused = ("pretrain_", "target_train_") if phase == PRETRAIN else ("target_train_", "pretrain_")
     keys = (key.rpartition(".") for key in run.settings)
-    values = {key: run.settings[f"{task}.{key}"] for owner, _, key in keys if owner == task and key != "fold"}
+    values = {
+        key: run.settings[f"{task}.{key}"] for owner, _, key in keys if owner == task and key not in _NOT_OF_A_TASK
+    }
     values = _IF_ABSENT | {
         key.removeprefix(used): value
         for key, value in values.items()

@@ -3,6 +3,7 @@
 import csv
 import json
 import zlib
+from itertools import combinations
 
 import numpy as np
 from sklearn import metrics as sk
@@ -77,8 +78,9 @@ def by_unit(statistics, lines):
 def write_run(root, name, scores, seed=1, pretrain=(), parent=None, joint=False, settings=None, **about):
     """`scores` gives each task's prediction lines or its metrics.
 
-    `about` may hold `kind`, `metrics`, `data`, `split`, `scored_with`, `also_in_training`, `per_class` (a switch), and
-    `folds`, which gives tasks their fold and the number of folds.
+    `about` may hold `heads` (the declaration whose heads the tasks are), `steps`, `balancer` (its record at each
+    validation), `kind`, `metrics`, `data`, `split`, `scored_with`, `also_in_training`,
+    `per_class` (a switch), and `folds`, which gives tasks their fold and the number of folds.
     """
     split, folds = about.get("split", "val"), about.get("folds", {})
     folder, pretrain = root / name, sorted(scores) if joint else list(pretrain)
@@ -90,12 +92,19 @@ def write_run(root, name, scores, seed=1, pretrain=(), parent=None, joint=False,
     for task, (fold, total) in folds.items():
         values |= {f"{task}.fold": fold, f"{task}.folds": total}
     values |= settings or {}
-    phase_of = {task: "pretrain" if joint else f"target-{task}" for task in scores}
+    values |= {f"{task}.head_of": about["heads"] for task in scores if "heads" in about}
+    phase_of = {task: "pretrain" if joint else f"target-{about.get('heads', task)}" for task in scores}
     phases = list(dict.fromkeys(["pretrain"] * bool(pretrain) + list(phase_of.values())))
     results = {"format": 1, "exp_name": folder.parent.name, "run_name": folder.name, "parent": parent and str(parent)}
     results |= {"setup": {"seed": seed, "precision": "fp32"}, "tasks": {}, "scored_with": {}, "data": {}}
     results["phases"] = [{"name": phase, "selected_step": 30} for phase in phases]
-    journal = []
+    for phase in results["phases"]:
+        phase["tasks"] = (
+            pretrain if phase["name"] == "pretrain" else [t for t in scores if phase_of[t] == phase["name"]]
+        )
+        phase["task_steps"] = dict.fromkeys(phase["tasks"], about.get("steps", 30))
+    records = zip((10, 15, 30), about.get("balancer", ()), strict=False)
+    journal = [{"phase": phases[0], "step": step, "tasks": {}, "balancer": record} for step, record in records]
     for task, score in scores.items():
         lines = score if isinstance(score, list) else []
         share = {"accuracy": np.mean([line["label"] == line["prediction"] for line in lines])} if lines else score
@@ -169,6 +178,27 @@ def write_grid(root):
             for target, gain in zip(("rte", "wic"), gains, strict=True):
                 lines = answers(60 + seed + gain, seed=10 * place + seed)
                 write_run(root, f"{task}-{target}-{seed}", {target: lines}, seed, parent=parent)
+    return root
+
+
+EFFECTS = {("a", "b"): 20, ("a", "c"): 0, ("b", "a"): -25, ("b", "c"): 0, ("c", "a"): 0, ("c", "b"): 10}
+"""What a task gains from a partner, in points."""
+ALONE = {"a": 50, "b": 80, "c": 60}
+
+
+def write_mixes(root):
+    """Three tasks alone, in pairs and together, in pretraining. `pcgrad` adds 10 points to each."""
+    mixes = [(tasks, {}) for size in (1, 2, 3) for tasks in combinations(ALONE, size)]
+    for tasks, settings in [*mixes, (tuple(ALONE), {"balancer": "pcgrad", "tasks_per_step": "all"})]:
+        for seed in (1, 2, 3):
+            gains = {
+                task: sum(EFFECTS.get((task, other), 0) for other in tasks) + 10 * bool(settings) for task in tasks
+            }
+            scores = {task: answers(ALONE[task] + seed - 2 + gains[task], seed=ord(task)) for task in tasks}
+            weights = [{"a": seed + step, "b": 1, "c": 0.5} for step in range(3 * bool(settings))]
+            records = [{"weights": own, "cosines": {"a": {"b": -0.25, "c": 0.1}, "b": {"c": 0}}} for own in weights]
+            name = "-".join([*tasks, *settings, str(seed)])
+            write_run(root, name, scores, seed, joint=True, settings=settings, balancer=records)
     return root
 
 

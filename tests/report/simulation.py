@@ -1,4 +1,4 @@
-"""How often the interval holds the true gain. `python -m tests.report.simulation` prints the table of docs/reports.md.
+"""How often the interval holds the true gain. `python -m tests.report.simulation` prints the tables of docs/reports.md.
 
 A run's quality on an example is its system's mean, plus a shift for the seed, the example's difficulty, the system's
 own luck with that example, and noise. Each experiment draws new seeds and new examples.
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from nlpmt.report import bootstrap
+from nlpmt.report import bootstrap, mean_gain
+from nlpmt.report.comparisons import Side
 from tests.report.folders import by_unit, statistics_of
 
 MEANS, LUCK, NOISE, RESAMPLES = (0.95, 0.8), 0.3, 0.5, 400
@@ -56,12 +57,15 @@ class Scenario:
         return (gold == predicted).mean()
 
     def true_gain(self):
-        """On very many examples, with the seed integrated out."""
+        return np.subtract(*self.true_scores())
+
+    def true_scores(self):
+        """Of both systems on very many examples, with the seed integrated out."""
         points, weights = np.polynomial.hermite_e.hermegauss(5)
         spread = self.seed_spread * (2**0.5 if self.folds > 1 else 1)
         gold, systems = self.qualities(np.random.default_rng(0), 400_000, [spread * points] * 2)
         ours, theirs = ([self.score(*self.predictions(gold, run)) for run in runs] for runs in systems)
-        return np.average(np.subtract(ours, theirs), weights=weights)
+        return np.average([ours, theirs], axis=1, weights=weights)
 
     def terms(self, gold, predicted):
         kind, classes = "regression" if self.metric == "spearmanr" else "classification", {0: 0, 1: 0}
@@ -84,11 +88,13 @@ class Scenario:
             else:
                 yield scores, bootstrap.resample(terms, RESAMPLES, chance.integers(2**32))
 
-    def experiment(self, chance):
+    def experiment(self, chance, run=None):
+        """`run` replaces the first system's own luck with each seed, as in the tasks of one joint run."""
         common = self.shared**0.5 * chance.normal(size=max(self.seeds))
         shifts = [
             self.seed_spread * (common[:n] + (1 - self.shared) ** 0.5 * chance.normal(size=n)) for n in self.seeds
         ]
+        shifts[0] = shifts[0] if run is None else self.seed_spread * run
         scores, resamples = (np.mean(part, axis=0) for part in zip(*self.each_fold(chance, shifts), strict=True))
         cut = self.seeds[0]
         return bootstrap.Resampled(scores[:cut], resamples[:cut]), bootstrap.Resampled(scores[cut:], resamples[cut:])
@@ -110,6 +116,31 @@ def coverage(scenario, experiments):
     return np.mean(hits, axis=0)
 
 
+def mean_gain_coverage(tasks, experiments):
+    """Of the interval of the mean relative gain, among the experiments that give one, and the share of those.
+
+    A seed moves all the joint run's tasks alike, and each single-task run on its own.
+    """
+    chance, hits = np.random.default_rng(1), []
+    truth = np.mean([np.divide(*task.true_scores()) - 1 for task in tasks])
+    for _ in range(experiments):
+        run = chance.normal(size=tasks[0].seeds[0])
+        sides = [[Side(len(side.scores), side) for side in task.experiment(chance, run)] for task in tasks]
+        if all(mean_gain.is_stable(baseline) for _, baseline in sides):
+            found = mean_gain.interval([(*pair, True) for pair in sides])
+            hits.append(found.low <= truth <= found.high)
+    return np.mean(hits), len(hits) / experiments
+
+
+def four_tasks(**about):
+    return [Scenario(metric, **about) for metric in ("accuracy", "accuracy", "spearmanr", "mcc")]
+
+
+MIXES = [
+    *(four_tasks(seed_spread=spread) for spread in (0.0, 0.1, 0.3)),
+    four_tasks(seed_spread=0.3, seeds=(5, 5)),
+    four_tasks(seeds=(3, 5)),
+]
 SCENARIOS = [
     *(Scenario(seed_spread=spread) for spread in (0.0, 0.1, 0.3)),
     Scenario(examples=2000, seed_spread=0.3),
@@ -123,8 +154,12 @@ SCENARIOS = [
 ]
 
 if __name__ == "__main__":
+    experiments = int(sys.argv[1]) if sys.argv[1:] else 1000
+    for mix in MIXES:
+        held, given = mean_gain_coverage(mix, experiments)
+        print("| {} and {} |".format(*mix[0].seeds), f"{mix[0].seed_spread} | {given:.1%} | {held:.1%} |", flush=True)
     for case in SCENARIOS:
-        shares = coverage(case, int(sys.argv[1]) if sys.argv[1:] else 1000)
+        shares = coverage(case, experiments)
         examples = f"{case.examples:,}" + (f" in {case.folds} folds" if case.folds > 1 else "")
         cells = [case.metric, examples, "{} and {}".format(*case.seeds), case.seed_spread]
         print("|", " | ".join(map(str, [*cells, *(f"{share:.1%}" for share in shares)])), "|", flush=True)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.report.folders import answers, guesses, report, sides, write_folds, write_grid, write_run
+from tests.report.folders import answers, guesses, report, sides, write_folds, write_grid, write_mixes, write_run
 
 MARKUP = '<img src="x" onerror="document.title=1"><script>document.title=1<\\script> $\\frac$ {{ 7*7 }} &amp;'
 
@@ -97,3 +97,20 @@ def test_the_page_of_many_classes_in_folds(browser, tmp_path):
     assert len(select(browser, ".classes tbody tr")) == 20
     assert select(browser, ".classes td")[0].text.startswith(MARKUP)
     assert "20 of 77 with the lowest F1; report-classes.csv" in select(browser, ".classes .caption")[0].text
+
+
+def test_the_page_of_joint_runs(browser, tmp_path):
+    write_mixes(tmp_path)
+    for share in (0.1, 1):
+        write_run(tmp_path, f"{share}", {MARKUP: answers(70)}, settings={f"{MARKUP}.target_train_data_fraction": share})
+    records = [{"weights": {MARKUP: 1}, "cosines": {MARKUP: {"z": 0}}}]
+    write_run(tmp_path, "odd", {"own": answers(70)}, pretrain=[MARKUP, "z"], balancer=records)
+    show(browser, tmp_path)
+    assert not select(browser, "img, script")
+    assert [cell.text for cell in select(browser, "#joint td.verdict")].count("better") == 3
+    cells = select(browser, "#pairs tbody td")
+    assert [cell.text.split("\n")[0] for cell in cells[:6]] == ["", "-25.0", "+0.0", "+20.0", "", "+10.0"]
+    assert [cell.value_of_css_property("font-weight") for cell in cells[:3]] == ["400", "700", "400"]
+    assert {"10%", "100%"} < {label.text for label in select(browser, "#fractions svg text")}
+    assert [item.text for item in select(browser, "#weights .legend li")] == [MARKUP, "a", "b", "c"]
+    assert len(select(browser, "#cosines svg")) == 2

@@ -1,0 +1,76 @@
+"""Long labels, and the lines of the plot over fractions of the data."""
+
+from nlpmt.report import tables
+from nlpmt.report.study import Study
+from tests.report.folders import write_run
+
+SCORE = {"accuracy": 0.5}
+
+
+def labels(root):
+    return [row.label for row in Study(root).rows]
+
+
+def test_long_labels_lose_the_settings_that_follow_from_others(tmp_path):
+    for size, rate in (("base", 2e-5), ("large", 1e-5)):
+        for dropout in (0.1, 0.3):
+            follow = {"rte.lr": rate, "rte.warmup_ratio": 1000 * rate, "rte.max_epochs": len(size)}
+            settings = {"input_module": f"org/{size}", "rte.dropout": dropout, **follow}
+            write_run(tmp_path, f"{size}{dropout}", {"rte": SCORE}, settings=settings)
+    assert labels(tmp_path) == [f"{size}, dropout={dropout}" for size in ("base", "large") for dropout in (0.1, 0.3)]
+    study = Study(tmp_path, "base, dropout=0.1, lr=2e-5, max_epochs=4, warmup_ratio=0.02")
+    assert len(study.comparisons) == 3 and {"lr", "max_epochs", "warmup_ratio"} < set(tables.differences(study).header)
+    assert "Settings that differ" in tables.scores(study)[0].caption
+
+
+def test_lists_of_tasks_are_named_by_what_they_lack(tmp_path):
+    tasks = ["boolq", "commitbank", "copa", "multirc", "record", "wic"]
+    for out in (None, *tasks[:2]):
+        write_run(tmp_path, f"{out}", {task: SCORE for task in tasks if task != out}, joint=True)
+    assert labels(tmp_path) == ["jointly on all but boolq", "jointly on all but commitbank", "jointly on 6 tasks"]
+
+
+def test_heads_lose_their_declarations_name(tmp_path):
+    for other in ("minutes", "urgent"):
+        heads = {f"support_tickets.{head}": SCORE for head in ("intent", other)}
+        write_run(tmp_path, other, heads, heads="support_tickets")
+    assert labels(tmp_path) == ["jointly on intent + minutes", "jointly on intent + urgent"]
+
+
+def test_of_a_block_only_the_entries_that_differ_stay(tmp_path):
+    for rank in (4, 16):
+        lora = {"rank": rank, "alpha": 16, "targets": ["query", "key", "value", "dense"]}
+        write_run(tmp_path, f"{rank}", {"rte": SCORE}, settings={"lora": lora})
+    assert labels(tmp_path) == ["lora={rank: 4}", "lora={rank: 16}"]
+
+
+def test_runs_that_differ_in_the_fraction_and_its_epochs_form_a_line(tmp_path):
+    for share, epochs in ((1, 3), (0.1, 30)):
+        settings = {"rte.target_train_data_fraction": share, "rte.max_epochs": epochs}
+        for seed in (1, 2):
+            for name, rate, pretrain in (("a", 1, ()), ("b", 2, ()), ("c", 1, ["mnli"])):
+                score = {"accuracy": share / 2 + rate / 10 + seed / 100}
+                write_run(
+                    tmp_path,
+                    f"{name}{share}{seed}",
+                    {"rte": score},
+                    seed,
+                    pretrain,
+                    settings=settings | {"rte.lr": rate},
+                )
+    table = tables.fractions(Study(tmp_path))
+    assert table.header[3:] == ["10%", "100%"]
+    assert [list(map(str, row[2:])) for row in table.rows] == [
+        ["single task, lr=1", "16.5 ± 0.7", "61.5 ± 0.7"],
+        ["single task, lr=2", "26.5 ± 0.7", "71.5 ± 0.7"],
+        ["after mnli, lr=1", "16.5 ± 0.7", "61.5 ± 0.7"],
+    ]
+
+
+def test_epochs_that_vary_at_one_fraction_divide_the_lines(tmp_path):
+    for share in (0.5, 1):
+        for epochs in (1, 2):
+            settings = {"a.pretrain_data_fraction": share, "b.pretrain_data_fraction": 1, "max_epochs": epochs}
+            write_run(tmp_path, f"{share}{epochs}", {"a": SCORE, "b": SCORE}, joint=True, settings=settings)
+    found = {task: {each.label: list(each.groups) for each in own} for task, own in Study(tmp_path).fractions.items()}
+    assert found == {"a": {f"jointly on a + b, max_epochs={epochs}": [0.5, 1] for epochs in (1, 2)}}
