@@ -20,7 +20,7 @@ Terms = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Balancing:
+class BalancerRecord:
     """One balanced phase of a row's runs. Each entry has a curve for each run that recorded it."""
 
     label: str
@@ -34,7 +34,7 @@ def over_training(curve: Curve) -> float:
     return fmean(curve.values(), lengths if any(lengths) else None)
 
 
-def balancings(rows: Sequence[TableRow]) -> list[Balancing]:
+def balancings(rows: Sequence[TableRow]) -> list[BalancerRecord]:
     """Also of the phases that a row's runs started from."""
     found = []
     for row in rows:
@@ -47,7 +47,7 @@ def balancings(rows: Sequence[TableRow]) -> list[Balancing]:
         for tasks, curves in recorded.items():
             label = row.label + (f" ({' + '.join(tasks)})" if len(recorded) > 1 else "")
             weights, cosines = ({terms: own for terms, own in curves.items() if len(terms) == n} for n in (1, 2))
-            found.append(Balancing(label, weights, cosines))
+            found.append(BalancerRecord(label, weights, cosines))
     return found
 
 

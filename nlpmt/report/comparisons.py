@@ -76,8 +76,8 @@ def joint_pairs(rows: Sequence[TableRow]) -> Pairs:
 
 
 def other_differences(group: Group, baseline: Group) -> list[str]:
-    """The settings in which a joint group differs from a single-task one, apart from its partners and their weights."""
-    keys = differing([group.settings, baseline.settings]) - {ROUTE, "loss_weight"}
+    """The settings in which a joint group differs from a single-task one, apart from how its tasks are combined."""
+    keys = differing([group.settings, baseline.settings]) - {ROUTE, "loss_weight", "dec_val_scale"}
     return sorted(key for key in keys if not key.startswith(f"{JOINT} "))
 
 

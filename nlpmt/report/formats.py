@@ -102,7 +102,9 @@ def groups_csv(study: Study) -> str:
                     compared = [found.baseline and found.baseline.label, found.gain, *bounds, verdict, found.reason]
                 score = mean_and_spread(group.values(metric))
                 counts = {"fold_count": group.folds or None, "run_count": len(group.trials)}
-                last = _added_cells(added, group, metric, few_seeds=_few_seeds(found and found.interval), **counts)
+                last = _added_cells(
+                    added, group, metric, few_seeds=_few_seeds(found.interval) if found else None, **counts
+                )
                 lines.append([row.label, task, study.split, metric, group.seeds, *score, *compared, *settings, *last])
         for name in averages.BENCHMARKS:
             if average := averages.average(name, row):

@@ -46,7 +46,7 @@ class Parents:
             if checkpoint := self._checkpoints(run.folder).get(checksum):
                 return Weights.at(run, checkpoint)
         for run in candidates:
-            phase = phase_for(head, [phase["name"] for phase in run.results["phases"]])
+            phase = phase_for(head and run.declaration_of(head), [phase["name"] for phase in run.results["phases"]])
             if phase and _is_named(run, recorded) and not self._checkpoints(run.folder):
                 return Weights(run, phase)
         return None

@@ -143,7 +143,8 @@ def _check_results(results: dict[str, Any]) -> None:
             _expect(_COUNTS | split, **dict.fromkeys(_COUNTS, int))
     for phase in results["phases"]:
         _expect({"tasks": [], "task_steps": {}} | phase, name=str, selected_step=int, tasks=list, task_steps=dict)
-        _expect(steps := phase.get("task_steps", {}), **dict.fromkeys(steps, int))
+        steps = phase.get("task_steps", {})
+        _expect(steps, **dict.fromkeys(steps, int))
     for task, splits in results["tasks"].items():
         _expect(results["scored_with"][task], kind=str, val_metric=str, higher_is_better=bool, checkpoint=str)
         for split, score in splits.items():

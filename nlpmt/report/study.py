@@ -75,7 +75,8 @@ class Study:
     def notes(self) -> list[str]:
         """What a reader should know before trusting a figure."""
         means = [*self.joint_means, *self.means]
-        found = list(notes.about_seeds([each.interval for each in (*self.all_comparisons(), *means)]))
+        intervals = [each.interval for each in self.all_comparisons()] + [mean.interval for mean in means]
+        found = list(notes.about_seeds(intervals))
         found += [f"{g.task}, {g.label}: {note}." for g in self.all_groups for note in self._about(g)]
         found += notes.about_fairness(self.joint.values())
         found += [f"{mean.row.label}: {note}." for mean in means for note in notes.about_mean(mean)]

@@ -20,12 +20,12 @@ INTERMEDIATE, JOINT = "intermediate", "joint"
 DIGEST = "hash"
 """The last word of the keys whose values are checksums."""
 
-UNBALANCED = {"tasks_per_step": 1, "balancer": None, "loss_weight": 1}
+UNBALANCED = {"tasks_per_step": 1, "balancer": None, "balancer_options": None, "loss_weight": 1}
 """What these keys are unless set, and in the runs that were stored before they existed."""
 
-_SAMPLING = {"weighting_method", "scaling_method", "early_stopping_method", "tasks_per_step"}
-_BALANCING = {"balancer"}
-_PRETRAINING_KEYS = {*keys_of(TrainOptions), *_SAMPLING, *_BALANCING}
+_SAMPLING = {"weighting_method", "scaling_method", "tasks_per_step"}
+_BALANCING = {"balancer", "balancer_options"}
+_PRETRAINING_KEYS = {*keys_of(TrainOptions), *_SAMPLING, *_BALANCING, "early_stopping_method"}
 RECIPE = {*_PRETRAINING_KEYS, "examples_per_update", "loss_weight"}
 """The keys that say how weights were optimised, and nothing about the model or the data."""
 _NOT_SETTINGS = {"random_seed", "pretrain_tasks", "target_tasks"}
@@ -149,10 +149,9 @@ def _training(
     shared, start = _model_settings(run), _start(weights, parents, data, descendants)
     after = f"after {', then '.join(start.stages)}" if start and start.stages else ""
     tasks = run.tasks_in(weights.phase)
-    if untrained := weights.phase != PRETRAIN and (head if head in tasks else tasks[0]) in run.results.get(
-        "untrained", ()
-    ):
-        tasks = (head,) if head and head in tasks else tasks
+    untrained = weights.phase != PRETRAIN and tasks[0] in run.results.get("untrained", ())
+    if untrained and head in tasks:  # heads that were not trained were not trained jointly
+        tasks = tuple(task for task in tasks if task == head)
     if tasks[1:]:
         route = f"{JOINTLY} {' + '.join(tasks)} {after}"
     else:
@@ -184,15 +183,15 @@ def _training(
 def _phase_settings(weights: Weights, tasks: Sequence[str], head: str | None, data: FoldedData) -> dict[str, Any]:
     """A key that mixes or balances tasks is a setting only of a phase that has several to mix or balance."""
     run, is_pretraining = weights.run, weights.phase == PRETRAIN
-    own: dict[str, Any] = _TRAINING_IF_ABSENT | {key: UNBALANCED[key] for key in ("tasks_per_step", "balancer")}
+    own: dict[str, Any] = _TRAINING_IF_ABSENT | {key: UNBALANCED[key] for key in ("tasks_per_step", *_BALANCING)}
     own |= {
         key: run.settings[key] for key in (_PRETRAINING_KEYS if is_pretraining else _BALANCING) & run.settings.keys()
     }
     by_task = {task: _task_settings(run, task, weights.phase, data) for task in tasks}
     own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
-    unread = set() if tasks[1:] else set(_BALANCING)
+    unread = set() if tasks[1:] else {*_BALANCING, "early_stopping_method"}
     if len({run.declaration_of(task) for task in tasks}) == 1:
-        unread |= _SAMPLING - ({"early_stopping_method", "scaling_method"} if tasks[1:] else set())
+        unread |= _SAMPLING
     return {key: value for key, value in own.items() if key not in unread} | {"checkpoint step": weights.step}
 
 
