@@ -25,6 +25,7 @@ from nlpmt.tasks.declared import holds_out
 SEPARATOR = "__"
 _MAX_LABEL = 160
 _KEYS = keys.GLOBAL | keys.DECLARATION
+_BALANCING = ("balancer", "balancer_options")
 _ALREADY_HASHED = ("batch_size", "accumulation_steps", "precision")
 
 
@@ -54,6 +55,8 @@ class Cell:
     unread: Mapping[str, Unread]
     intermediate: "Cell | None" = None
     is_intermediate: bool = False
+    balancer_refusal: str = ""
+    """Why it runs without the balancer that it was given."""
 
     @property
     def sweep_dir(self) -> Path:
@@ -83,17 +86,23 @@ class Cells:
         self._prefix = written(name) if name and not name.origin.bundled and not is_null(name) else ""
 
     def at(self, point: Point) -> Cell | None:
-        """None for a transfer from a task to itself, as on the diagonal of a grid of tasks."""
+        """None for a transfer from a task to itself, as on the diagonal of a grid of tasks.
+
+        A cell with nothing to balance, such as a single-task baseline, goes without the balancer.
+        """
         with errors_name_cell(point):
             try:
-                layers, config, names = self._build(point)
-            except ConfigError:
+                (layers, config, names), refusal = self._build(point), ""
+            except ConfigError as error:
                 if self._is_self_transfer(point):
                     return None
-                raise
+                if not (plain := self._with_nothing_to_balance(point)):
+                    raise
+                (layers, config, names), refusal = self._build(plain), str(error)
+                point = {path: plain[path] for path in point}
             _check_for_sweep(config)
             changes = self._other_changes(layers.root)
-            cell = self._cell(point, config, changes, names)
+            cell = replace(self._cell(point, config, changes, names), balancer_refusal=refusal)
             if first := _pretraining_of(config):
                 intermediate = replace(self._cell(point, first, changes, names), is_intermediate=True)
                 cell = replace(cell, intermediate=intermediate)
@@ -110,6 +119,17 @@ class Cells:
         if (declared := repr(layers.declarations)) not in self._names:
             self._names[declared] = task_names(layers.declarations)
         return layers, build_config(layers, self._names[declared]), self._names[declared]
+
+    def _with_nothing_to_balance(self, point: Point) -> Point | None:
+        """The point without a balancer, if that mends it and no update holds several losses."""
+        none = Text("none", False, self.root.origin)
+        plain = {path: none if path[0] in _BALANCING else node for path, node in point.items()}
+        plain |= {(key,): none for key in _BALANCING}
+        try:
+            config = self._build(plain)[1]
+        except ConfigError:
+            return None
+        return None if config.has_several_terms(True) or config.has_several_terms(False) else plain
 
     def _is_self_transfer(self, point: Point) -> bool:
         if not point.keys() & {("pretrain_tasks",), ("target_tasks",)}:
@@ -137,9 +157,12 @@ class Cells:
 
     def _cell(self, point: Point, config: Config, changes: Mapping[KeyPath, str], names: TaskNames) -> Cell:
         def concerns(path: KeyPath) -> bool:
-            task = names.find(path[1] if path[0] == "tasks" and len(path) > 1 else path[0])
-            if task and task not in config.task_options:
+            owner = path[1] if path[0] == "tasks" and len(path) > 1 else path[0]
+            task = owner if owner in config.heads else names.find(owner)
+            if task and task not in {*config.task_options, *config.together(config.task_options)}:
                 return False
+            if path[0] in _BALANCING:
+                return bool(config.balancer)
             return bool(config.target_tasks) or not path[-1].startswith("target_train_")
 
         # Defaults are left out of the hash, so that a release with a new key still finds earlier runs.
@@ -215,6 +238,8 @@ def _pretraining_of(config: Config) -> Config | None:
         return None
     if any(config.task_options[head].keep_heads for head in heads) or _may_share_held_out_rows(config):
         return None
+    if not config.has_several_terms(pretraining=True):
+        config = replace(config, balancer=None, balancer_options=None)
     return replace(
         config,
         target_tasks=(),

@@ -111,7 +111,7 @@ def _data_settings(config: Config) -> Config:
     def of_task(options: TaskOptions) -> TaskOptions:
         head = replace(options.head, **{key: getattr(HeadOptions, key) for key in _ONLY_FOR_LAYERS})
         options = replace(options, batch_size=1, pretrain_data_fraction=1, target_train_data_fraction=1)
-        return replace(options, head=head, target_training=TrainOptions())
+        return replace(options, head=head, loss_weight=1, target_training=TrainOptions())
 
     loaded = config.load_pretrain_checkpoint or config.load_target_train_checkpoint or config.load_eval_checkpoint
     if (lora := config.encoder.lora) and not loaded:  # a checkpoint's adapters must have the same size
@@ -124,6 +124,9 @@ def _data_settings(config: Config) -> Config:
         weighting_method="",
         scaling_method="",
         early_stopping_method="",
+        tasks_per_step=1,
+        balancer=None,
+        balancer_options=None,
         task_options={task: of_task(options) for task, options in config.task_options.items()},
         task_defaults=TaskOptions(),
         task_blocks={},

@@ -70,6 +70,10 @@ class Sweep:
             raise ConfigError(
                 "Every cell transfers from a task to itself. Set allow_reuse_of_pretraining_parameters = 1."
             )
+        if refusals := [cell.balancer_refusal for cell in cells if cell.balancer_refusal]:
+            if not any(cell.config.balancer for cell in cells):
+                raise ConfigError(refusals[0])
+            log.info("Cells whose updates hold one loss have nothing to balance, and are run without a balancer.")
         for axis in (*spec.grid, *spec.space):
             lines = defaultdict(list)
             for point, cell in found:

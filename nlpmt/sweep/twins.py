@@ -79,7 +79,10 @@ def _trained_more(cell: Cell, folder: Path) -> bool:
     """Whether an earlier command trained a phase here that is now switched off. Its keys did have an effect."""
     config, run = cell.config, RunReader(folder)
     targets = set(config.target_tasks).difference(config.untrained_heads) if not config.do_target_task_training else ()
-    off = {*map(target_phase_name, targets), *[PRETRAIN] * (not config.do_pretrain and bool(config.pretrain_tasks))}
+    off = {
+        *map(target_phase_name, config.together(targets)),
+        *[PRETRAIN] * (not config.do_pretrain and bool(config.pretrain_tasks)),
+    }
     if not off:
         return False
     finished = [phase["name"] for phase in (run.stored_results() or {}).get("phases", ())]

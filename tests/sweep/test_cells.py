@@ -134,6 +134,7 @@ def test_only_a_plain_run_notes_that_the_block_is_not_applied(sweep, lab):
     [
         ("benchmark/glue_table.conf", 27, 0),
         ("benchmark/transfer_grid.conf", 18, 6),
+        ("benchmark/multitask.conf", 54, 0),
         ("config/examples/sweep.conf", 6, 4),
         ("config/examples/search.conf", 8, 0),  # the ends of its ranges
     ],
