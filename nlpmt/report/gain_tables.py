@@ -11,7 +11,6 @@ from nlpmt.report.mean_gain import MeanGain
 from nlpmt.report.measures import Measure
 from nlpmt.report.study import Study
 from nlpmt.report.tables import INTERVAL, Cell, Figure, Table, difference_cells, evenly
-from nlpmt.report.text import plural
 from nlpmt.report.trials import DIGEST, JOINT, ROUTE
 
 Gains = Mapping[str, Comparison]
@@ -105,9 +104,8 @@ def answer(means: Sequence[MeanGain]) -> str:
     counts = Counter(words.get(mean.verdict, "without a verdict") for mean in means)
     if len(means) == 1:
         return f"Against single-task training, joint training is {next(iter(counts))}."
-    found = [(counts[word], word) for word in (*words.values(), "without a verdict") if counts[word]]
-    listed = ", ".join(f"{number} {'is' if number == 1 else 'are'} {word}" for number, word in found)
-    return f"Against single-task training, of {plural(len(means), 'joint setting')} {listed}."
+    listed = ", ".join(f"{counts[word]} {word}" for word in (*words.values(), "without a verdict") if counts[word])
+    return f"Of {len(means)} joint settings, against single-task training: {listed}."
 
 
 def _definition(baseline: str) -> str:

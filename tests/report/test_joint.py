@@ -51,7 +51,7 @@ def test_joint_runs_are_compared_without_being_asked(mixes, capsys):
     assert means["jointly on all 3 tasks, balancer=pcgrad"] == pytest.approx((30 / 50 - 15 / 80 + 20 / 60) / 3)
     assert re.search(r"balancer=pcgrad +3 +\+24\.9 +\[\+\d+\.\d, \+\d+\.\d\] +better", capsys.readouterr().out)
     markdown, latex = ((mixes / name).read_text(encoding="utf-8") for name in ("report.md", "report.tex"))
-    assert "of 5 joint settings 3 are better, 2 are not clearly different" in markdown and "## Notes" not in markdown
+    assert "single-task training: 3 better, 2 not clearly different." in markdown and "## Notes" not in markdown
     assert "| with a |  | **-25.0** | +0.0 |\n| with b | **+20.0** |  | **+10.0** |" in markdown
     assert r"with a &  & $\mathbf{-25.0}$ & $+0.0$ \\" in latex and latex.isascii()
 
