@@ -132,12 +132,15 @@ def _relative_routes(groups: Sequence[Group], names: Mapping[str, str]) -> dict[
     """Each list of tasks by what it lacks of them all, if that is shorter. Heads lose a name that all of them share."""
     stages = {stage for group in groups for stage in group.training.stages}
     every = {task for stage in stages if " + " in stage for task in stage.split(" + ")}
-    owners = {g.trials[0].run.declaration_of(task) for g in groups if g.training.tasks[1:] for task in g.training.tasks}
-    prefix = f"{owners.pop()}." if len(owners) == 1 else ""
+    owners = {task: g.trials[0].run.declaration_of(task) for g in groups for task in g.training.tasks if task in every}
+    heads = split(sorted(task for task in owners if owners[task] != task), owners.get)
+    prefix = f"{next(iter(heads))}." if len(heads) == 1 else ""
 
     def relative(tasks: Sequence[str]) -> str:
         if not (lacking := sorted(every.difference(tasks))) and tasks[2:]:
             return f"all {len(tasks)} tasks"
+        if lacking and tasks == heads.get(owners.get(tasks[0])):
+            return f"the heads of {owners[tasks[0]]}"
         but = 0 < len(lacking) < len(tasks) - 1
         return "all but " * but + " + ".join(task.removeprefix(prefix) for task in (lacking if but else tasks))
 

@@ -56,7 +56,9 @@ class FinishedRun:
         """Those that the phase trained together."""
         if phase == PRETRAIN:
             return tuple(sorted(self.settings["pretrain_tasks"]))
-        return tuple(sorted(self.phase(phase).get("tasks") or [phase.removeprefix(TARGET_PREFIX)]))
+        name = phase.removeprefix(TARGET_PREFIX)
+        heads = [task for task in self.tasks if self.declaration_of(task) == name]  # an untrained phase has no entry
+        return tuple(sorted(self.phase(phase).get("tasks") or heads or [name]))
 
     def declaration_of(self, task: str) -> str:
         """The name that a head shares with the other heads on its examples; for any other task, its own."""

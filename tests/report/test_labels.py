@@ -35,6 +35,8 @@ def test_heads_lose_their_declarations_name(tmp_path):
         heads = {f"support_tickets.{head}": SCORE for head in ("intent", other)}
         write_run(tmp_path, other, heads, heads="support_tickets")
     assert labels(tmp_path) == ["jointly on intent + minutes", "jointly on intent + urgent"]
+    write_run(tmp_path, "other", {"words.upos": SCORE, "words.feats": SCORE}, heads="words")
+    assert "jointly on the heads of words" in labels(tmp_path)
 
 
 def test_of_a_block_only_the_entries_that_differ_stay(tmp_path):

@@ -12,7 +12,7 @@ from nlpmt.report.evidence import stats_from_lines
 from nlpmt.report.predictions import read_predictions
 from nlpmt.report.study import Study
 from nlpmt.runs import example_stats
-from tests import support
+from tests import support, tickets
 from tests.benchmarks.samples import write_samples
 from tests.kinds.joint import TASKS, record
 from tests.report.folders import read_csv, report, sides
@@ -70,6 +70,17 @@ def test_a_transfer_grid_after_a_move(lab):
     gain = sum(scores["loaded", seed] - scores["plain", seed] for seed in (1, 2)) / 2
     assert float(line["low"]) <= float(line["difference"]) == pytest.approx(gain)
     assert (moved / "report.html").read_text(encoding="utf-8").count("<svg") == 2
+
+
+def test_heads_that_are_loaded_keep_their_history(lab):
+    table = f"{tickets.in_lab(lab)}, target_tasks = tickets, max_steps = 1"
+    lab.run(table)
+    start = f'load_target_train_checkpoint = "{lab.run_dir()}", keep_heads = 1'
+    lab.run(table, start, "run_name = kept, do_target_task_training = 0")
+    lab.run(table, start, "run_name = one, target_tasks = tickets.mood")
+    rows = Study(lab.run_dir().parent).rows
+    expected = {"no training after all 3 tasks": 3, "after all 3 tasks": 1, "jointly on all 3 tasks": 3}
+    assert {row.label: len(row.groups) for row in rows} == expected
 
 
 def test_a_cross_validation_beside_tasks_without_folds(lab):
