@@ -6,6 +6,7 @@ from nlpmt.errors import ConfigError
 from nlpmt.parallel.launch import serve
 from nlpmt.runs.entry import load_config, run_config, setup_for
 from nlpmt.standard_streams import outliving_readers
+from nlpmt.training.balancers import choose_balancer
 from nlpmt.training.loggers import check_loggers
 
 
@@ -14,6 +15,8 @@ def work(files: list[str], texts: list[str]) -> dict[str, Any]:
     try:
         config = load_config(files, texts)
         check_loggers(config)
+        if config.do_pretrain or config.do_target_task_training:
+            choose_balancer(config)
         setup = setup_for(config, launching=True)
     except ConfigError as error:  # the launching process took the same config, so it knows names that this one lacks
         raise ConfigError(

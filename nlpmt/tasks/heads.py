@@ -60,10 +60,8 @@ class HeadTask(DeclaredTask):
             labelled = [row in chosen for row in rows if name in by_row[row].labels]
             if labelled and not any(labelled):
                 setting, remedy = (f"folds = {folds}", "Set fewer") if folds else (f"val = {share}", "Raise it")
-                raise DataError(
-                    f"{name} has a label in {len(labelled):,} row{'s' * (len(labelled) > 1)}, too few for tasks.{trained_as(self)}.{setting}. "
-                    f"{remedy}, or give a validation file."
-                )
+                few = f"{name} has a label in {len(labelled):,} row{'s' * (len(labelled) > 1)}, too few"
+                raise DataError(f"{few} for tasks.{trained_as(self)}.{setting}. {remedy}, or give a validation file.")
         return chosen
 
 

@@ -1,4 +1,4 @@
-"""Whole runs with `shards`, of a task of every kind, compared byte for byte."""
+"""Whole runs with `shards`, of a task of every kind and one with several heads, compared byte for byte."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from nlpmt.parallel import Machine
 from nlpmt.parallel.threads import torch_threads
 from nlpmt.runs import arithmetic
 from nlpmt.training import evaluation, trainer
-from tests import support
+from tests import support, tickets
 from tests.kinds.joint import every_kind
 
 PLUGINS = f'plugins = ["{Path(__file__).parents[1] / "parallel/plugins.py"}"]'
@@ -48,7 +48,7 @@ def joint(tmp_path_factory):
     """A lab, and a function from overrides to all the bytes that their run leaves. `cores` is the machine's."""
     folder = tmp_path_factory.mktemp("bits")
     lab = support.Lab(folder, support.build_model(folder / "model", vocab_size=2100))
-    tasks = every_kind(lab)
+    tasks = [*every_kind(lab), tickets.in_lab(lab), "tasks.tickets.test = tickets.csv, pretrain_tasks += tickets"]
 
     @cache
     def run(name, *overrides, cores=1):
