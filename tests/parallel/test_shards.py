@@ -56,6 +56,7 @@ def test_any_threads_give_the_gradient_of_plain_torch(model_with_a_table):
 
 
 @pytest.mark.parametrize("replicas", [2, 3])
+@pytest.mark.usefixtures("forked_workers")
 def test_any_processes_give_the_gradient_of_plain_torch(replicas, model_with_a_table):
     arguments = ["gradients", str(model_with_a_table), SEEDS]
     assert launch(Setup("ddp", replicas, threads=1), same_bits.__name__, arguments) > 0.8 * SEEDS

@@ -127,10 +127,10 @@ def test_stopping_anywhere_and_resuming_in_another_way_changes_no_bit(joint, mon
             stop()
         return loss
 
-    def once_within_a_validation(model, strategy, task, *arguments, **options):
-        if task.name == "a_pets" and len(stops) == 4:
+    def once_within_a_validation(model, strategy, tasks, *arguments, **options):
+        if tasks[0].name == "a_pets" and len(stops) == 4:
             stop()
-        return validate(model, strategy, task, *arguments, **options)
+        return validate(model, strategy, tasks, *arguments, **options)
 
     monkeypatch.setattr(trainer.Trainer, "_step", after_some_steps)
     monkeypatch.setattr(trainer, "evaluate_together", once_within_a_validation)

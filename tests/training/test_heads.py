@@ -63,9 +63,11 @@ def plain_loss(model, tokenizer, weights, limit):
     [
         (20, "strategy = single"),
         (5, "strategy = dp, replicas = 3, batch_size = 2, accumulation_steps = 18"),
+        (20, "strategy = ddp, replicas = 3, batch_size = 4, accumulation_steps = 9"),
         (5, "shards = 4, packing = off"),
     ],
 )
+@pytest.mark.usefixtures("forked_workers")
 def test_an_update_is_the_weighted_sum_of_each_heads_own_mean(lab, limit, devices):
     folder = support.build_model(lab.folder / "model", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     tickets.in_lab(lab)
