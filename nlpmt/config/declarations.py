@@ -80,9 +80,12 @@ def _heads(
         values = {key: value for key, value in values.items() if key not in own.entries}
         declaration = _declaration(kind, values | _values(kind, path, own, referenced), whole)
         # One blank among a label's several columns stays an error, since it may well stand for a 0.
-        if takes.get("missing_labels") == keys.DECLARATION["missing_labels"] and declaration.missing_labels is None:
-            several = isinstance(declaration.label, tuple) and len(declaration.label) > 1
-            declaration = declaration if several else replace(declaration, missing_labels=("",))
+        several = isinstance(declaration.label, tuple) and len(declaration.label) > 1
+        chosen = "missing_labels" in own.entries and declaration.missing_labels
+        if takes.get("missing_labels") == keys.DECLARATION["missing_labels"] and not (several or chosen):
+            declaration = replace(
+                declaration, missing_labels=(*dict.fromkeys((*(declaration.missing_labels or ()), "")),)
+            )
         found[f"{task}.{head}"] = declaration
     for key in sorted(unused):
         takers = ", ".join(keys.kinds_with(key))

@@ -30,6 +30,8 @@ class TaskNames:
         known = {*self.names, *self.aliases, *others}
         if word in self.groups:
             advice = f"It stands for several. Name one of them: {', '.join(self.groups[word])}."
+        elif heads := sorted(name for name in self.names if name.endswith(f".{word}")):
+            advice = f"Did you mean {heads[0]!r}?"
         elif " " in word and all(part in known for part in word.split()):
             advice = "Put commas between the names."
         elif word.startswith("edges-"):

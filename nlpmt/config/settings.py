@@ -102,6 +102,10 @@ def _read_with_heads(settings: Settings, task: str, block: Block, heads: Sequenc
     for name, node in block.entries.items():
         if f"{task}.{name}" in heads and isinstance(node, Block):
             _read_block(settings.blocks.setdefault(f"{task}.{name}", Scope()), node, (task, name), layers)
+        elif isinstance(node, Block) and name not in keys.PER_TASK and (task, name) not in layers.referenced:
+            known = [head.rpartition(".")[2] for head in heads]
+            advice = f"Write tasks.{task}.heads." if name == "heads" else suggest(name, known)
+            raise node.origin.error(f"{task} has no head {name!r}. {advice}")
         else:
             rest[name] = node
     _read_block(settings.blocks.setdefault(task, Scope()), Block(rest, block.origin), (task,), layers)

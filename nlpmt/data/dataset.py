@@ -36,6 +36,7 @@ class Summary:
     labelled: bool = False
     digest: str = ""  # of the examples, whatever file they came from
     encoding_digest: str = ""  # of the tensors that they became
+    division: str = ""  # a hash of the rows that all the heads of its declaration hold out
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # of the readers
     unlabelled: int = 0  # rows without a label: left out of training and validation, and only predicted in a test
@@ -48,14 +49,19 @@ def write_dataset(
     path: Path,
     chunks: Iterable[tuple[Sequence[Example], Sequence[Features]]],
     input_hash: Callable[[Example], int] = lambda example: 0,
+    draws_by_row: bool = False,
 ) -> Summary:
-    """Write chunks of `CHUNK` examples, of which only the last may be shorter."""
+    """Write chunks of `CHUNK` examples, of which only the last may be shorter.
+
+    Fractions and limits go by a hash of each example. With `draws_by_row`, all the heads of a row get the same one.
+    """
     summary, content, encoding = Summary(), hashlib.sha256(), hashlib.sha256()
     writer = schema = None
     with path.open("wb") as sink:
         for examples, features in chunks:
             texts = [example.to_json() for example in examples]
             columns = _columns(examples, texts, features, schema)
+            columns["draw"] = _draws(examples, [str(own._row) for own in examples] if draws_by_row else texts)
             columns["input_hash"] = pa.array(list(map(input_hash, examples)), pa.uint64())
             columns[ROW] = pa.array([example._row for example in examples], pa.int64())
             rows = pa.record_batch(columns)
@@ -73,6 +79,11 @@ def write_dataset(
             writer.close()
     summary.digest, summary.encoding_digest = content.hexdigest(), encoding.hexdigest()
     return summary
+
+
+def _draws(examples: Sequence[Example], texts: Sequence[str]) -> pa.Array:
+    keys = (text if own.group is None else repr(own.group) for own, text in zip(examples, texts, strict=True))
+    return pa.array(np.frombuffer(b"".join(hashlib.sha256(key.encode()).digest()[:8] for key in keys), "<u8"))
 
 
 def _in_full(column: pa.Array) -> Iterable[np.ndarray]:
@@ -94,14 +105,12 @@ def _columns(
             example.fail("the task made no sequence of it")
         if item.tensors.keys() != set(names) or not item.tensors.keys().isdisjoint(_RESERVED):
             example.fail(f"its tensors are {list(item.tensors)}; all examples need the same, none of {_RESERVED}")
-    keys = [text if own.group is None else repr(own.group) for own, text in zip(examples, texts, strict=True)]
     return {
         "input_ids": per_token(0, pa.int32()),
         "token_type_ids": per_token(1, pa.int8()),
         "sequence_lengths": pa.array([[len(s.ids) for s in item.sequences] for item in features], pa.list_(pa.int32())),
         "examples": pa.array(texts),
         "info": pa.array([json.dumps(item.info, separators=(",", ":")) for item in features]),
-        "draw": pa.array(np.frombuffer(b"".join(hashlib.sha256(k.encode()).digest()[:8] for k in keys), "<u8")),
         **{name: _numbers(name, [item.tensors[name] for item in features], schema) for name in names},
     }
 

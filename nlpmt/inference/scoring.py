@@ -126,9 +126,11 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
         with storage.naming(path):
             summary = tokenise(task, tokenizer, labelled, path, "inputs")
         if not summary.examples:
+            declared = task.declaration and task.declaration.label
+            column = repr(declared) if isinstance(declared, str) else Fields(task).choice_of("label")
             raise NoLabels(
                 f"{first.where}: there is no label, so nothing can be scored. Give the labels in the column "
-                f"{Fields(task).choice_of('label')}, or use predict."
+                f"{column}, or use predict."
             )
         model, data = run.model(task), Dataset(path, summary)
         strategy.prepare(model)

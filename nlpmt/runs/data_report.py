@@ -12,6 +12,7 @@ from nlpmt.config.keys import shared_value
 from nlpmt.console import table
 from nlpmt.errors import printable
 from nlpmt.tasks.base import overview_of
+from nlpmt.tasks.declared import holds_out
 from nlpmt.tasks.leaks import duplicates
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.evaluation import in_batches
@@ -40,6 +41,8 @@ def _rows_left_out(data: TaskData) -> Iterator[str]:
             yield f"{found.withheld:,} training examples are left out, since other tasks hold their rows out."
         if split == "test" and found.unlabelled:
             yield f"{found.unlabelled:,} of {found.examples:,} test examples have no label: predicted, and not scored."
+        elif found.unlabelled and holds_out(data.task):
+            yield f"Rows of the file that have no label, and are left out: {found.unlabelled:,}."
         elif found.unlabelled:
             yield f"{found.unlabelled:,} {split} rows have no label, and are left out."
 

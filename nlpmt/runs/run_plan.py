@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from nlpmt.catalogue import create_tasks
@@ -113,16 +114,29 @@ class RunPlan:
                 f"it trains on up to {len(rows):,} rows that other tasks hold out, since a stored run keeps the split "
                 "that it began with. A run under a new run_name leaves them out."
             )
-        if self.parent and self.parent.run_dir and holds_out(self.tasks[name]) and name in self.starts.heads:
-            own = self.data[name].provenance()
-            for task, theirs in (RunReader(self.parent.run_dir).stored_results() or {}).get("data", {}).items():
-                split = theirs["splits"].get("val", {}).get("sha256")
-                shared = task == name or set(theirs["files"].values()) & set(own["files"].values())
-                if shared and "train" in theirs["splits"] and split != own["splits"]["val"]["sha256"]:
-                    yield (
-                        f"the run in {self.parent.run_dir} trained {task} with another split of this data, so its "
-                        "weights may have seen these validation rows. Train both tasks in one run, or give a val file."
-                    )
+        loaded = [self.parent] * (name in self.starts.heads) + [self.scored] * (name in self.evaluated)
+        for run_dir in dict.fromkeys(own.run_dir for own in loaded if own and holds_out(self.tasks[name])):
+            if run_dir and run_dir != self.own.path and (task := self._split_otherwise(name, run_dir)):
+                yield (
+                    f"the run in {run_dir} trained {task} with another split of this data, so its weights may have "
+                    "seen these validation rows. Train both tasks in one run, or give a val file."
+                )
+
+    def _split_otherwise(self, name: str, run_dir: Path) -> str | None:
+        """A task that the other run trained on this one's data, while holding other rows out."""
+
+        def held_out(data: Mapping[str, Any]) -> str | None:
+            val = data["splits"].get("val", {})
+            return val.get("division") or val.get("sha256")
+
+        own, stored = self.data[name].provenance(), (RunReader(run_dir).stored_results() or {}).get("data", {})
+        kept_apart = any(held_out(theirs) == held_out(own) for theirs in stored.values())
+        for task, theirs in sorted(stored.items(), key=lambda item: item[0] != name):
+            shared = task == name or set(theirs["files"].values()) & set(own["files"].values())
+            trained = theirs["splits"].get("train")
+            if shared and trained and held_out(theirs) != held_out(own) and not (kept_apart and "withheld" in trained):
+                return task
+        return None
 
     def _warn_of_limits(self) -> None:
         limit = self.backbone.max_length

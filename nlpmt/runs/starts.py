@@ -108,6 +108,8 @@ class Starts:
                 yield WARNING, f"{dropped} To go on from that one, load that folder with keep_heads = 1."
             elif found.task.options.keep_heads:
                 yield INFO, f"{head} gets a new head, since {_lack(found)}."
+            elif self.kept and not found.checkpoint:  # another task keeps the model's one head
+                yield INFO, f"{head} gets a new head."
             elif found.exists and (found.checkpoint or stock.fine_tuned_for(found.backbone.config)):
                 chosen = "keep_heads" in self.config.task_blocks.get(head, {})
                 dropped, key = f"{head} gets a new head, and that of {found} is dropped.", f"{head}." * chosen

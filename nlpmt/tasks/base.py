@@ -85,6 +85,7 @@ class Task:
     _cannot_share = ""  # why it cannot be one of several heads on a text
     _first_data_rules = False  # as in `Config`
     _keeps_labels = False  # they come with a kept head, so the data need not show them all
+    _division = ""  # as in a `Summary`
     _unlabelled_rows = 0  # left out of the split that was read last
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -142,8 +143,7 @@ class Task:
         """
         self.skipped_rows, self._unlabelled_rows = [], 0
         mixed = split == "test" and bool(self.declaration or self._given_examples)
-        is_head = self.declaration and self.declaration._head_of
-        leaves_out = split != "test" and (is_head or shared_value(self.declaration, "missing_labels"))
+        leaves_out = split != "test" and (is_head(self) or shared_value(self.declaration, "missing_labels"))
         labelled = None if split == "test" or self.diagnostic else True
         for position, given in enumerate(self._given_examples() if self._given_examples else self.examples(split)):
             if not isinstance(given, Example):
@@ -325,6 +325,11 @@ class Task:
     def benchmark_files(self, lines: Sequence[Mapping[str, Any]], split: str, strict: bool) -> Mapping[str, str]:
         """Further files to write for a split's prediction lines, by name: jiant's, or with `strict` a leaderboard's."""
         return {}
+
+
+def is_head(task: Task) -> bool:
+    """Whether it stands in the `heads` of a declaration."""
+    return trained_as(task) != task.name
 
 
 def trained_as(task: Task) -> str:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -59,12 +58,13 @@ class Declaration(DeclarationKeys):
         return readers[0] if readers and type(self) not in map(type, readers) else None
 
     def _with_words_as_text(self, record: Record) -> Record:
-        if self._word_reader:
-            with suppress(BadRow):
-                words = self._word_reader.read_text(record)
-                text = " ".join(map(str, words)) if isinstance(words, list) else words
-                return Replaced(record, self.column(record, "text"), text)
-        return record
+        if not (reader := self._word_reader):
+            return record
+        column = self.column(record, "text")
+        if not record.has(reader.column(record, "text")):  # an input of `predict` may call it otherwise
+            reader = replace(reader, text=column)
+        words = reader.read_text(record)
+        return Replaced(record, column, " ".join(map(str, words)) if isinstance(words, list) else words)
 
     def column(self, record: Record, key: str) -> Column:
         """The column that the key names, or else the first of its `usual_columns` that the record has."""

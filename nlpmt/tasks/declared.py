@@ -13,7 +13,7 @@ from nlpmt.data.readers import workbook
 from nlpmt.data.readers.record import well_formed
 from nlpmt.errors import BadRow, ConfigError, DataError
 from nlpmt.hashing import stable_key
-from nlpmt.tasks.base import Task, key_path, trained_as
+from nlpmt.tasks.base import Task, is_head, key_path, trained_as
 from nlpmt.tasks.declaration import (
     Declaration,
     dialect_of,
@@ -121,7 +121,7 @@ class DeclaredTask(Task):
         """A wrong column name is one error that lists the columns, and not a malformed row on every line."""
         complaint = None
         # A head's label may well be absent from all the first objects of a JSON file.
-        for record in first_records(self, file, None if self.declaration._head_of else _RECORDS_SEARCHED):
+        for record in first_records(self, file, None if is_head(self) else _RECORDS_SEARCHED):
             refuse_label_as_input(self.declaration, self.name, record)
             try:
                 for column in label_columns(self.declaration, record):

@@ -10,6 +10,7 @@ from nlpmt.data.dataset import Dataset
 from nlpmt.data.joint import JointDataset
 from nlpmt.errors import ConfigError, DataError, printable
 from nlpmt.joint_batch import HeadView
+from nlpmt.tasks.base import key_path
 from nlpmt.tasks.preparation import TaskData
 
 _SAMPLED, _TOKENS_SHOWN = 64, 40
@@ -29,12 +30,16 @@ class TaskGroup:
         return self._splits[split]
 
     def check_sharing(self, split: str) -> Iterator[str]:
-        """Refuse heads that never read the same tokens. Yields a warning if they often do not."""
+        """Refuse heads that never read the same tokens. Yields warnings, as when they often do not."""
         if not isinstance(data := self[split], JointDataset):
             return
         files = [own.provenance()["files"] for own in self.members.values()]
         if changed := next((name for own in files for name in own if files[0].get(name, own[name]) != own[name]), None):
             raise DataError(f"{changed} changed while it was being read. Repeat the command once it is saved.")
+        contents: dict[tuple[str, str], str] = {}
+        for name, own in self.members.items():
+            if (first := contents.setdefault((own.task.kind, own[split].summary.digest), name)) != name:
+                yield f"{first} and {name} have the same labels in every row. Check {key_path(own.task, 'label')}."
         batch = data.batch(data.sample(_SAMPLED))
         views = [HeadView(batch, name) for name in self.members]
         # A text that is cut for one head and read whole by another shows nothing.

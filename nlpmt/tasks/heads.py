@@ -8,7 +8,7 @@ from nlpmt.config import TaskOptions
 from nlpmt.config.keys import shared_value
 from nlpmt.data import Example
 from nlpmt.errors import ConfigError, DataError
-from nlpmt.hashing import stable_key
+from nlpmt.hashing import digest, stable_key
 from nlpmt.tasks import conventions
 from nlpmt.tasks.base import Task, trained_as
 from nlpmt.tasks.declaration import Declaration
@@ -37,15 +37,22 @@ class HeadTask(DeclaredTask):
         version = self.data_dir, self.options.inputs, *((own.st_mtime_ns, own.st_ctime_ns) for own in states)
         if version not in self._divisions:
             self._divisions[version] = self._divide()
-        return lambda position, example: example._row in self._divisions[version]
+        self._division = digest(sorted(chosen := self._divisions[version]))
+        return lambda position, example: example._row in chosen
 
     def _divide(self) -> set[int]:
         """The `_row`s of the validation examples."""
         by_row: dict[int, Candidate] = {}
+        places: dict[int, tuple[str, str]] = {}
         for name, sibling in self._siblings.items():
             task = sibling(TaskOptions(inputs=self.options.inputs), self.data_dir)
             task._conventions = conventions.detect(task)
             for example in Task.checked_examples(task, "train"):
+                if (first := places.setdefault(example._row, (name, example.where)))[1] != example.where:
+                    raise DataError(
+                        f"{example.where}: {first[0]} and {name} divide the file into different examples here. Give "
+                        f"them the same keys for that, such as sentence_id, in tasks.{trained_as(self)}."
+                    )
                 labels = frozenset([name, *(f"{name} {label}" for label in task.holdout_strata(example))])
                 text = " ".join(example.text) if isinstance(example.text, list) else example.text
                 draw = stable_key(*(task.holdout_group(example) or (text, example.text_b)))

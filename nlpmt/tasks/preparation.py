@@ -19,7 +19,7 @@ from nlpmt.errors import DataError
 from nlpmt.hashing import digest
 from nlpmt.model import Backbone
 from nlpmt.tasks import conventions
-from nlpmt.tasks.base import Task, overview_of
+from nlpmt.tasks.base import Task, is_head, overview_of
 from nlpmt.tasks.fingerprint import Fingerprint
 from nlpmt.tasks.leaks import input_hash
 
@@ -84,7 +84,7 @@ class TaskData:
             found = data.summary
             counts = {"skipped_rows": len(found.skipped), "unlabelled": found.unlabelled, "withheld": found.withheld}
             splits[split] = {"examples": len(data), "truncated": found.truncated, "sha256": found.digest}
-            splits[split] |= {name: count for name, count in counts.items() if count}
+            splits[split] |= {name: own for name, own in (counts | {"division": found.division}).items() if own}
         return {"splits": splits, "files": self._fingerprint.file_digests}
 
     def _withheld_digest(self) -> str:
@@ -141,8 +141,9 @@ class TaskData:
             summary = tokenise(task, self.tokenizer, examples, path, split, with_gold=not unlabelled)
         summary.skipped, summary.withheld, summary.warnings = task.skipped_rows, len(withheld), warnings
         summary.unlabelled = unlabelled or task._unlabelled_rows
+        summary.division = task._division if split == "val" else ""
         if not summary.examples:
-            raise DataError(f"The {split} split of {task.name} has no examples.{_why_empty(summary)}")
+            raise DataError(f"The {split} split of {task.name} has no examples.{_why_empty(task, summary)}")
         return summary
 
     def _report(self, split: str, summary: Summary) -> None:
@@ -166,11 +167,12 @@ def _has_training_data(task: Task) -> bool:
         return False
 
 
-def _why_empty(summary: Summary) -> str:
+def _why_empty(task: Task, summary: Summary) -> str:
     if summary.withheld:
         return f" Other tasks hold out all its {summary.withheld:,} rows. Lower their val."
     if summary.unlabelled:
-        return f" None of its {summary.unlabelled:,} rows has a label. Check missing_labels."
+        remedy = "Label some, or list only the other heads" if is_head(task) else "Check missing_labels"
+        return f" None of its {summary.unlabelled:,} rows has a label. {remedy}."
     return f" All {len(summary.skipped)} rows are malformed: {summary.skipped[0]}" if summary.skipped else ""
 
 
@@ -221,7 +223,7 @@ def tokenise(
                 yield chunk, features
                 advance(len(chunk), len(chunk))
 
-    summary = write_dataset(path, encoded(), lambda example: input_hash(overview, example))
+    summary = write_dataset(path, encoded(), lambda example: input_hash(overview, example), is_head(task))
     summary.labelled, summary.label_counts, summary.label_places = any(labelled), dict(counts), places
     return summary
 

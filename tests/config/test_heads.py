@@ -42,7 +42,7 @@ def test_a_key_beside_the_heads_goes_to_those_whose_kind_takes_it(declared):
     config = declared('tasks.tickets { decimal = ",", missing_labels = ["?"], heads.mood.missing_labels = ["-"] }')
     mood, size, _ = map(config.declarations.get, tickets.NAMES)
     assert (mood.decimal, size.decimal) == (None, ",")
-    assert (mood.missing_labels, size.missing_labels) == (("-",), ("?",))
+    assert (mood.missing_labels, size.missing_labels) == (("-",), ("?", ""))
 
 
 def test_params_conf_reads_back_and_takes_overrides_for_all_heads(declared, write):
@@ -66,6 +66,8 @@ def test_a_later_layer_removes_a_head(declared):
         ("tasks.tickets.heads.mood.lable = x", "'lable' in the declaration of tickets.mood. Did you mean 'label'"),
         ("tasks.tickets.mood.label = x", "mood is a head. Write tasks.tickets.heads.mood"),
         ("tickets.mood.label = x", "Write tasks.tickets.heads.mood.label"),
+        ("tickets.moods.dropout = 0", "tickets has no head 'moods'. Did you mean 'mood'"),
+        ("target_tasks = mood", "Did you mean 'tickets.mood'"),
         ("tickets.train = x", "Write tasks.tickets.train"),
         ("tasks.tickets.heads.more.label = x", "tasks.tickets.heads.more needs a kind"),
         ('tasks.tickets.heads."a.b".kind = regression', "'a.b' cannot name a head"),

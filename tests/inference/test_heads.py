@@ -9,6 +9,8 @@ from sklearn.metrics import accuracy_score
 
 import nlpmt
 from nlpmt.model import Encoder
+from nlpmt.runs.dry_run import dry_run
+from nlpmt.runs.entry import load_config
 from tests import support, tickets
 
 NEW = list(tickets.rows(10, "new"))
@@ -87,3 +89,24 @@ def test_a_head_that_target_training_left_out_predicts_as_it_was_pretrained(lab,
     assert all(line["prediction"].keys() == {"mood"} for line in lines if line["task"] == "tickets")
     pretrained = nlpmt.load(lab.run_dir() / "checkpoints/pretrain").predict("tickets.size", lab.data / "tickets.csv")
     assert [x["prediction"] for x in lines if x["task"] == "tickets.size"] == [x["prediction"] for x in pretrained]
+
+
+def test_a_column_called_label_is_no_heads_gold(trained, tmp_path):
+    run = nlpmt.load(trained[0].run_dir())
+    rows = [{"text": "a good cat", "label": "pos"}]
+    for inputs in (rows, tickets.write(tmp_path / "other.csv", rows)):
+        assert run.predict("tickets", inputs)[0]["label"] is None
+        with pytest.raises(nlpmt.UserError, match="Give the labels in the column 'mood', or"):
+            run.evaluate("tickets", inputs)
+
+
+@pytest.mark.parametrize("key", ["load_eval_checkpoint", "load_target_train_checkpoint"])
+def test_weights_from_another_split_get_a_warning_and_those_from_the_same_none(trained, key):
+    lab, _ = trained
+
+    def described(*more):
+        loading = f'{key} = "{lab.run_dir()}", target_tasks = tickets, run_name = later'
+        return dry_run(load_config(lab.config, [tickets.declared(), loading, *more]))
+
+    assert "another split" not in described() + described("target_tasks = tickets.size")
+    assert described("tasks.tickets.heads.size = null").count("with another split of this data") == 2

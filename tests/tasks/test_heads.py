@@ -10,6 +10,7 @@ from nlpmt.catalogue import create_tasks
 from nlpmt.errors import ConfigError, DataError
 from nlpmt.runs.dry_run import dry_run
 from nlpmt.runs.entry import load_config
+from nlpmt.runs.run_plan import RunPlan
 from tests import support, tickets
 
 THREE = {name: f"kind = classification, label = {name}" for name in "abc"}
@@ -93,7 +94,7 @@ def test_a_multilabel_head_tells_a_blank_from_an_empty_set(lab):
     heads = {"cell": "kind = multilabel, label = set", "flags": "kind = multilabel, label = [x, y]"}
     found = read(lab, tickets.declared(heads, "train = tickets.csv, val = tickets.csv"))
     assert [(own.idx, own.label) for own in found["tickets.cell"]] == [(0, ("a", "b")), (2, ())]
-    assert [(own.idx, own.label) for own in found["tickets.flags"]] == [(0, ("x",)), (1, ("y",))]
+    assert [(own.idx, own.label) for own in found["tickets.flags"]] == [(0, ["x"]), (1, ["y"])]
 
 
 WORDS = [(["a", "good", "cat"], ["O", "B-X", "O"], "up"), (["bad", "dog"], ["B-X", "O"], "down")] * 3
@@ -136,3 +137,30 @@ def test_another_task_on_the_same_file_does_not_train_on_the_held_out_rows(lab):
     shown = described(lab, tickets.in_lab(lab), other, "pretrain_tasks = other")
     assert shown.count("left out, since other tasks hold") == 1
     assert f"{len(read(lab, tickets.declared())['tickets.words'])} training examples are left out" in shown
+
+
+def test_a_data_fraction_gives_a_head_the_same_rows_alone_and_among_the_others(lab, table):
+    def trained(tasks):
+        settings = [tickets.declared(THREE), f"target_tasks = {tasks}, target_train_data_fraction = 0.3"]
+        [phase] = RunPlan(load_config(lab.config, settings)).phases
+        return phase.groups["tickets"]["train"].batch(phase.plan.streams[0].positions)["idx"]
+
+    together = trained("tickets")
+    assert 110 < len(together) < 160
+    for column in "abc":
+        assert trained(f"tickets.{column}") == [idx for idx in together if table[idx][column]]
+
+
+def test_heads_that_cut_the_file_into_other_sentences_are_refused(lab):
+    rows = [
+        {"body": "a", "tag": "XY"[n % 2], "sid": n // 2, "doc": n // 2 if n < 20 else n // 4 + 9} for n in range(40)
+    ]
+    tickets.write(lab.data / "tickets.csv", rows)
+    heads = {name: f"kind = tagging, label = tag, sentence_id = {name}" for name in ("sid", "doc")}
+    with pytest.raises(DataError, match=r"tickets\.csv:24: tickets\.doc and tickets\.sid divide the file"):
+        read(lab, tickets.declared(heads))
+
+
+def test_two_heads_on_one_column_get_a_warning(lab, table):
+    shown = described(lab, tickets.declared(THREE | {"b": THREE["a"]}))
+    assert "tickets.a and tickets.b have the same labels in every row. Check tasks.tickets.heads.b.label" in shown

@@ -27,6 +27,8 @@ class Fields:
         self._own = _own_names(task, self._fields)
         self.paired = self._is_paired(task)
         self.names = self._column_names()
+        if self.declaration._head_of and self.declaration.label is not None:  # `label` could be any head's
+            self.names["label"] = tuple(self._own.get("label") or [task.name.rpartition(".")[2]])
         self._with_columns = cache(lambda **columns: replace(self.declaration, **columns))
 
     def _is_paired(self, task: Task) -> bool | None:
