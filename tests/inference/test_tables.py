@@ -15,7 +15,7 @@ import pytest
 
 import nlpmt
 from nlpmt import cli
-from nlpmt.inference import table
+from nlpmt.inference import files, table
 from nlpmt.inference.rows import TaskRows
 from nlpmt.inference.streams import opened
 from nlpmt.tasks.preparation import adopt
@@ -239,8 +239,8 @@ def test_a_full_disk_gives_one_message_with_the_file(run, tmp_path, capsys, name
 
 
 def test_an_input_that_is_edited_meanwhile_is_not_joined(run, command, tmp_path, monkeypatch):
-    file, store = write_csv(tmp_path / "new.csv", [["body"], ["good"], ["bad"]]), TaskRows.store
-    monkeypatch.setattr(TaskRows, "store", lambda *own: (store(*own), write_csv(file, [["body"], ["bad"], ["good!"]])))
+    file, store = write_csv(tmp_path / "new.csv", [["body"], ["good"], ["bad"]]), files._store
+    monkeypatch.setattr(files, "_store", lambda *own: (store(*own), write_csv(file, [["body"], ["bad"], ["good!"]])))
     arguments = ("predict", run.folder, "--task", "moods", "--input", file, "--output", tmp_path / "out.csv")
     assert "new.csv changed while" in command(*arguments, fails=True) and os.listdir(tmp_path) == ["new.csv"]
 
@@ -256,7 +256,9 @@ def data(tmp_path_factory):
 def joined(task, *paths):
     with opened(paths) as given:
         own = TaskRows(task, given.readings(task), given.scratch / "spool")
-        own.store((example, {"prediction": [example.text, example.text_b]}) for example in own.examples())
+        with own.storing() as store:
+            for example in own.examples():
+                store(example, {"prediction": [example.text, example.text_b]})
         return [({name: cell for (name, _), cell in row.cells.items()}, row.added.get(task.name)) for row in own.rows()]
 
 
