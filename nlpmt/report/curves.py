@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -41,10 +42,13 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -> str | None:
-    """None if no run validated twice. The groups are drawn in order, and `salt` makes the SVG's ids unique."""
+def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str, own_steps: bool) -> str | None:
+    """None if no run validated twice. The groups are drawn in order, and `salt` makes the SVG's ids unique.
+
+    With `own_steps`, only the steps that held the task count, so that joint and single-task runs line up.
+    """
     panels = list(dict.fromkeys([("val", measure.name), ("val", "loss"), ("train", "loss")]))
-    histories = {group: list(map(_validations, group.trials)) for group in colours}
+    histories = {group: [_validations(trial, own_steps) for trial in group.trials] for group in colours}
     if not any(len(history) > 1 for runs in histories.values() for history in runs):
         return None
 
@@ -53,9 +57,11 @@ def learning_curves(colours: Mapping[Group, str], measure: Measure, salt: str) -
         for axes, (side, metric) in zip(figure.subplots(1, len(panels)), panels, strict=True):
             for group, runs in histories.items():
                 curves = [_curve(history, side, Measure(metric)) for history in runs]
-                _draw(axes, curves, _mean_of_folds(curves) if group.folds else _mean(curves), colours[group])
+                uneven = group.folds or (own_steps and group.training.tasks[1:])
+                _draw(axes, curves, _interpolated_mean(curves) if uneven else _mean(curves), colours[group])
             title = printable(measure.title if metric == measure.name else metric)
             _over_steps(axes, f"{'Validation' if side == 'val' else 'Training'} {title}")
+            axes.set_xlabel("steps on this task" if own_steps else "step")
 
     return _svg(draw, (11, 2.7), salt)
 
@@ -91,7 +97,7 @@ def balancer_curves(title: str, lines: Sequence[tuple[Sequence[Curve], str]], sa
         axes = figure.subplots()
         axes.axhline(0, color="#9aa3ae", linewidth=0.8)
         for runs, colour in lines:
-            _draw(axes, runs, _mean(runs) or _mean_of_folds(runs), colour)
+            _draw(axes, runs, _mean(runs) or _interpolated_mean(runs), colour)
         _over_steps(axes, title)
 
     return _svg(draw, (3.5, 2.2), salt)
@@ -138,8 +144,8 @@ def _mean(runs: Sequence[Curve]) -> Curve:
     return {step: fmean(curve[step] for curve in runs) for step in runs[0] if all(step in curve for curve in runs)}
 
 
-def _mean_of_folds(runs: Sequence[Curve]) -> Curve:
-    """Folds differ in size, so their epochs end at different steps. All are read at those of the shortest run."""
+def _interpolated_mean(runs: Sequence[Curve]) -> Curve:
+    """For runs that validate at different steps, as folds of unequal size do. All are read at the shortest's."""
     if not all(runs):
         return {}
     steps = list(min(runs, key=max))
@@ -147,10 +153,14 @@ def _mean_of_folds(runs: Sequence[Curve]) -> Curve:
     return dict(zip(steps, means.tolist(), strict=True))
 
 
-def _validations(trial: ScoredTrial) -> dict[int, dict]:
+def _validations(trial: ScoredTrial, own_steps: bool) -> dict[int, dict]:
     """What the phase that trained the scored weights recorded of this task, by step."""
     weights = trial.training.weights
-    return weights.run.folder.validations(weights.phase, trial.task) if weights else {}
+    history = weights.run.folder.validations(weights.phase, trial.task) if weights else {}
+    if own_steps and trial.task in trial.training.tasks:
+        with suppress(KeyError, TypeError):
+            return dict(zip(accumulate(entry["steps"] for entry in history.values()), history.values(), strict=True))
+    return history
 
 
 def _curve(history: Mapping[int, dict], side: str, measure: Measure) -> Curve:

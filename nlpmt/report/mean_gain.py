@@ -9,9 +9,6 @@ from nlpmt.report.comparisons import Comparison, Side, verdict
 from nlpmt.report.groups import Group, TableRow
 from nlpmt.report.measures import Measure
 
-MOST_UNCERTAIN = 0.5
-"""A baseline whose own interval reaches further than this share of the way to 0 is too uncertain to divide by."""
-
 
 @dataclass(frozen=True)
 class MeanGain:
@@ -76,7 +73,8 @@ def _computed(mean: MeanGain, measures: Mapping[str, Measure]) -> MeanGain:
 
 
 def is_stable(baseline: Side) -> bool:
-    return _margin(baseline) <= MOST_UNCERTAIN * abs(baseline.resampled.scores.mean())
+    """Whether its own interval excludes 0. Otherwise a ratio to it has no bounded interval, by Fieller's theorem."""
+    return _margin(baseline) < abs(baseline.resampled.scores.mean())
 
 
 def _margin(side: Side) -> float:

@@ -74,7 +74,8 @@ def _section(study: Study, task: str, number: int) -> _TaskSection:
         ranked.sort(key=lambda group: baselines != {group})
         coloured = dict(zip([group for group in groups if group in ranked[: len(_COLOURS)]], _COLOURS, strict=False))
     colours = {group: coloured[group] for group in groups if group in coloured}
-    svg = learning_curves({group: _GREY for group in groups if group not in colours} | colours, measure, f"t{number}")
+    drawn = {group: _GREY for group in groups if group not in colours} | colours
+    svg = learning_curves(drawn, measure, f"t{number}", own_steps=any(group in study.joint for group in groups))
     return _TaskSection(task, _examples(study, task), colours, Markup(svg) if svg else None)
 
 

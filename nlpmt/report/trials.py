@@ -190,8 +190,10 @@ def _phase_settings(weights: Weights, tasks: Sequence[str], head: str | None, da
     by_task = {task: _task_settings(run, task, weights.phase, data) for task in tasks}
     own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
     unread = set() if tasks[1:] else {*_BALANCING, "early_stopping_method"}
-    if len({run.declaration_of(task) for task in tasks}) == 1:
+    if (drawn := len({run.declaration_of(task) for task in tasks})) == 1:
         unread |= _SAMPLING
+    elif own["tasks_per_step"] == "all" or own["tasks_per_step"] >= drawn:
+        unread.add("weighting_method")
     return {key: value for key, value in own.items() if key not in unread} | {"checkpoint step": weights.step}
 
 

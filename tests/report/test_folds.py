@@ -247,7 +247,7 @@ def test_confusions_and_errors_join_the_folds(tmp_path):
 
 
 def test_the_mean_curve_joins_folds_whose_epochs_end_at_other_steps():
-    assert curves._mean_of_folds([{11: 1.0, 22: 12.0}, {10: 3.0, 20: 6.0}]) == {10: 2.0, 20: 8.0}
+    assert curves._interpolated_mean([{11: 1.0, 22: 12.0}, {10: 3.0, 20: 6.0}]) == {10: 2.0, 20: 8.0}
 
 
 def test_a_fold_outside_its_range_is_damage(tmp_path):

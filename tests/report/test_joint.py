@@ -225,6 +225,21 @@ def test_it_says_where_intervals_are_wide_for_want_of_seeds(tmp_path, spread, wi
     assert ("Wide for want of seeds: 3 of 3 intervals" in printed) == wide
 
 
+def test_learning_curves_count_the_steps_that_held_the_task(tmp_path):
+    write_run(tmp_path, "joint", {"a": SCORE, "b": SCORE}, joint=True, steps=3000)
+    write_run(tmp_path, "alone", {"a": SCORE}, joint=True, steps=3000)
+    report(tmp_path)
+    labels = re.findall(r">([^<]+)</text>", (tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert {"steps on this task", "1000", "3000"} < set(labels) and "30" not in labels[: labels.index("3000")]
+
+
+def test_the_weighting_method_is_no_setting_where_every_step_holds_every_task(tmp_path):
+    for seed, method in enumerate(("uniform", "inverse")):
+        settings = {"weighting_method": method, "tasks_per_step": "all"}
+        write_run(tmp_path, method, {"a": SCORE, "b": SCORE}, seed, joint=True, settings=settings)
+    assert [group.seeds for group in Study(tmp_path).all_groups] == [2, 2]
+
+
 def test_a_balancers_means_count_each_update_once(mixes):
     report(mixes)
     lines = {(line["term"], line["other_term"]): line for line in read_csv(mixes / "report-balancers.csv")}
