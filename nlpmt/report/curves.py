@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -158,8 +157,8 @@ def _validations(trial: ScoredTrial, own_steps: bool) -> dict[int, dict]:
     weights = trial.training.weights
     history = weights.run.folder.validations(weights.phase, trial.task) if weights else {}
     if own_steps and trial.task in trial.training.tasks:
-        with suppress(KeyError, TypeError):
-            return dict(zip(accumulate(entry["steps"] for entry in history.values()), history.values(), strict=True))
+        with suppress(KeyError, TypeError, ValueError):
+            return {int(entry["steps"]): entry for entry in history.values()}
     return history
 
 

@@ -121,7 +121,7 @@ def write_run(root, name, scores, seed=1, pretrain=(), parent=None, joint=False,
             write_lines(folder / "predictions" / f"{task}_{split}.jsonl", lines)
         for step in (10, 20, 30):
             side = {"metrics": {metric: value * step / 30 for metric, value in metrics.items()}}
-            entry = {"steps": about.get("steps", 30) // 3, "train": side, "val": side}
+            entry = {"steps": about.get("steps", 30) * step // 30, "train": side, "val": side}
             journal.append({"phase": phase_of[task], "step": step, "tasks": {task: entry}})
     for phase in phases:
         manifest = {"format": 1, "files": {"model.safetensors": checksum(str(folder), phase)}}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from nlpmt.report import bootstrap
+from nlpmt.report import bootstrap, curves
 from nlpmt.report.evidence import stats_from_lines
 from nlpmt.report.predictions import read_predictions
 from nlpmt.report.study import Study
@@ -70,6 +70,12 @@ def test_a_transfer_grid_after_a_move(lab):
     gain = sum(scores["loaded", seed] - scores["plain", seed] for seed in (1, 2)) / 2
     assert float(line["low"]) <= float(line["difference"]) == pytest.approx(gain)
     assert (moved / "report.html").read_text(encoding="utf-8").count("<svg") == 2
+
+
+def test_a_joint_tasks_curve_ends_at_its_own_number_of_steps(lab):
+    [phase] = lab.run("pretrain_tasks = [mood, echo], max_steps = 6, val_interval = 2")["phases"]
+    groups = Study(lab.run_dir()).all_groups
+    assert {g.task: max(curves._validations(g.trials[0], own_steps=True)) for g in groups} == phase["task_steps"]
 
 
 def test_heads_that_are_loaded_keep_their_history(lab):
