@@ -187,6 +187,8 @@ def _phase_settings(weights: Weights, tasks: Sequence[str], head: str | None, da
     own |= {
         key: run.settings[key] for key in (_PRETRAINING_KEYS if is_pretraining else _BALANCING) & run.settings.keys()
     }
+    if code := run.inputs.get("the code of the balancer"):
+        own["balancer"] = f"{own['balancer']} ({code[:8]})"
     by_task = {task: _task_settings(run, task, weights.phase, data) for task in tasks}
     own |= by_task.get(head or "", {}) | _joint_settings(by_task) if tasks[1:] else by_task[tasks[0]]
     unread = set() if tasks[1:] else {*_BALANCING, "early_stopping_method"}

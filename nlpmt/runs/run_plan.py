@@ -27,6 +27,7 @@ from nlpmt.tasks.fingerprint import Fingerprint
 from nlpmt.tasks.groups import grouped
 from nlpmt.tasks.leaks import withheld_rows
 from nlpmt.tasks.preparation import TaskData, settle_conventions
+from nlpmt.training.balancers import choose_balancer
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.loggers import check_loggers
 from nlpmt.training.phase import Phase, pretraining_phase, target_phase
@@ -182,8 +183,10 @@ class RunPlan:
         return None
 
     def code(self) -> dict[str, str]:
-        """Hashes of the plugins of the tasks to be trained. With training off, edited code may score old weights."""
+        """Hashes of the plugins that training uses. With training off, edited code may score old weights."""
         hashes = {name: plugin_code(type(self.tasks[name])) for name in (*self.pretrained, *self.targets)}
+        if hashes and (balancer := choose_balancer(self.config)):
+            hashes["the balancer"] = plugin_code(balancer.cls)
         return {f"the code of {name}": found for name, found in hashes.items() if found}
 
     def prediction_files(self) -> set[str]:

@@ -256,6 +256,16 @@ def test_runs_of_other_plugin_code_are_not_seeds_of_one_group(tmp_path):
     assert layout(tmp_path) == {"code hash=aaaaaaaa": {"own": 2}, "code hash=bbbbbbbb": {"own": 1}}
 
 
+def test_nor_are_those_of_an_edited_balancer(tmp_path):
+    settings = {"balancer": "mine", "tasks_per_step": "all"}
+    for seed, code in ((1, "aaaaaaaa"), (2, "aaaaaaaa"), (3, "bbbbbbbb")):
+        path = write_run(tmp_path, f"run{seed}", {"a": SCORE, "b": SCORE}, seed, joint=True, settings=settings)
+        record = json.loads((path / "run.json").read_text())
+        record["inputs"]["the code of the balancer"] = code
+        (path / "run.json").write_text(json.dumps(record))
+    assert sorted(seeds["a"] for seeds in layout(tmp_path).values()) == [1, 2]
+
+
 def test_the_model_is_named_and_the_grids_axis_can_be_the_baseline(tmp_path):
     study = Study(write_grid(tmp_path), baseline="pretrain_tasks=none")
     assert "3 seeds of bert" in tables.scores(study)[0].caption

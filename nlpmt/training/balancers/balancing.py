@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 
 from nlpmt import process_state
-from nlpmt.errors import RunError, UserError
+from nlpmt.errors import RunError
 from nlpmt.hashing import stable_key
 from nlpmt.model import MultiTaskModel
 from nlpmt.parallel import Strategy
-from nlpmt.registry import plugin_code
 from nlpmt.training.backprop import Gradients
 from nlpmt.training.balancers.base import Balancer, BalancerStep
 from nlpmt.training.balancers.gram import gram_matrix
@@ -39,7 +38,7 @@ class Balancing:
         self._shared = dict.fromkeys(weight for weight in model.encoder.parameters() if weight.requires_grad)
         self._weighed: tuple[BalancerStep, Balance] | None = None
         self._balance: Balance | None = None
-        self._code, self._state_is_checked = plugin_code(type(balancer)), False
+        self._state_is_checked = False
 
     def gradient(self, passes: Passes, number: int, threads: int) -> Gradients:
         """The balanced gradient of the phase's update with this number."""
@@ -94,14 +93,9 @@ class Balancing:
                 f"The state of the balancer {self._name} would not come back from a checkpoint as it is. Keep to "
                 "Python's numbers, text, lists, and dicts with text as keys; `tolist()` converts a tensor."
             )
-        return {"state": state, "code": self._code}
+        return {"state": state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["code"] != self._code:
-            raise UserError(
-                f"The code of the balancer {self._name} has changed since this run began. Restore it to resume, or "
-                "set another run_name."
-            )
         self._balancer.state = state["state"]
 
     def _weights(self, step: BalancerStep) -> dict[str, float]:

@@ -92,7 +92,7 @@ def test_a_plugins_draws_follow_the_seed_and_the_step_and_its_code_may_not_chang
     with support.stopped_at_step(2):
         draws("resumed")
     mine(lab, body.replace("[", "[1 + "))
-    with pytest.raises(UserError, match="The code of the balancer mine has changed"):
+    with pytest.raises(UserError, match="the code of the balancer"):
         draws("resumed")
     mine(lab, body)
     assert draws("resumed") == (first := draws("whole")) and len({*first, *draws("other", "random_seed = 1")}) == 36
