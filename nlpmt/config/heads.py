@@ -39,7 +39,7 @@ def split_heads(task: str, block: Block) -> tuple[Block, dict[str, Block]]:
     beside = Block({key: node for key, node in block.entries.items() if key != "heads"}, block.origin)
     if is_none(heads):
         return beside, {}
-    example = "such as heads { topic { kind = classification, label = topic } }"
+    example = "such as heads { topic { kind = ..., label = topic } }"
     if not isinstance(heads, Block):
         if has_kind:  # it may be a value for substitutions
             return block, {}

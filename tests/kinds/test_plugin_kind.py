@@ -103,7 +103,8 @@ def test_its_report_has_intervals_without_the_plugin_or_torch(run, tmp_path):
     for metric, higher_is_better in (("distance", False), ("kappa", True)):
         study = Study(folder, "r1e-5-1", metrics={"graded": metric})
         [comparison] = study.comparisons.values()
-        assert not study.notes() and study.measures["graded"].higher_is_better == higher_is_better
+        assert all(note.startswith("Wide for want of seeds") for note in study.notes())  # there are only two
+        assert study.measures["graded"].higher_is_better == higher_is_better
         assert comparison.interval.low < comparison.gain < comparison.interval.high
     pairs = [(line["label"], line["prediction"]) for seed in (1, 2) for line in lines_of(tmp_path, f"r1e-2-{seed}")]
     assert study.evidence[comparison.group].confusion.counts == sk.confusion_matrix(*np.transpose(pairs)).tolist()
