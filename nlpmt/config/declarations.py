@@ -41,7 +41,8 @@ def read_declarations(root: Block, referenced: frozenset[KeyPath]) -> Mapping[st
         if not heads:
             kind = _kind(("tasks", name), beside)
             found[name] = _declaration(kind, _values(kind, ("tasks", name), beside, referenced), beside)
-        for head, declaration in _heads(name, beside, heads, referenced).items() if heads else ():
+            continue
+        for head, declaration in _heads(name, beside, heads, referenced).items():
             if head in blocks:
                 raise blocks[head].origin.error(f"{head} is a head of {name}. Give the declared task another name.")
             found[head] = declaration
@@ -87,7 +88,8 @@ def _heads(
                 declaration, missing_labels=(*dict.fromkeys((*(declaration.missing_labels or ()), "")),)
             )
         found[f"{task}.{head}"] = declaration
-    for key in sorted(unused):
+    if unused:
+        key = min(unused)
         takers = ", ".join(keys.kinds_with(key))
         raise beside.entries[key].origin.error(f"tasks.{task}.{key} applies to none of its heads, only to {takers}.")
     together = HeadSet(task, tuple(found.items()))

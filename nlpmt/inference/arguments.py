@@ -40,12 +40,12 @@ class RunOnDisk:
             raise UserError(f"{folder / PARAMS} is missing. Copy the whole run folder.")
         self.layers = read_layers([folder / PARAMS], [_FOR_INFERENCE, *overrides])
         settings = self.record["settings"]
-        joint, targets = settings["pretrain_tasks"], settings.get("target_tasks")
-        self.names = tuple(sorted({*(joint if PRETRAIN in reader.phases() else ()), *(targets or joint)}))
+        joint, targets, phases = settings["pretrain_tasks"], settings.get("target_tasks"), reader.phases()
+        self.names = tuple(sorted({*(joint if PRETRAIN in phases else ()), *(targets or joint)}))
         # Also those that it only borrows a head from, or that a run before it trained.
         self._known = {key.removesuffix(".use_classifier") for key in settings if key.endswith(".use_classifier")}
         self.heads: dict[str, list[str]] = {}  # by declaration: those that its last model has
-        phases, owners = reader.phases(), {}
+        owners = {}
         for name in sorted(self._known):
             owner = settings.get(f"{name}.head_of")
             if owner and (name in (targets or ()) or target_phase_name(owner) not in phases):

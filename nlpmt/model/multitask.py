@@ -162,16 +162,20 @@ class MultiTaskModel(nn.Module):
         tensors = self._unique_tensors().items()
         return {name: tensor for name, tensor in tensors if name.startswith("heads.") or self.encoder.stores(name)}
 
-    def sha256(self, head: str | None = None) -> str:
-        """A hash of all tensors, sorted by name: for each, a line with its name, dtype and shape, then its bytes.
+    def sha256(self) -> str:
+        """A hash of all tensors, sorted by name: for each, a line with its name, dtype and shape, then its bytes."""
+        return self._hashed(hashlib.sha256(), "").hexdigest()
 
-        With `head`, the other heads are left out.
-        """
-        hasher, wanted = hashlib.sha256(), ("encoder.", f"heads.{module_key(head)}.") if head else ""
-        for name, tensor in sorted(item for item in self._unique_tensors().items() if item[0].startswith(wanted)):
+    def sha256_by_head(self, heads: Iterable[str]) -> dict[str, str]:
+        """For each head, the `sha256` of a model that has no other. The encoder's names sort first."""
+        encoder = self._hashed(hashlib.sha256(), "encoder.")
+        return {head: self._hashed(encoder.copy(), f"heads.{module_key(head)}.").hexdigest() for head in heads}
+
+    def _hashed(self, hasher: "hashlib._Hash", prefix: str) -> "hashlib._Hash":
+        for name, tensor in sorted(item for item in self._unique_tensors().items() if item[0].startswith(prefix)):
             hasher.update(f"{name} {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}\n".encode())
             hasher.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        return hasher.hexdigest()
+        return hasher
 
     def _unique_tensors(self) -> dict[str, Tensor]:
         first_names: dict[Tensor, str] = {}

@@ -238,7 +238,7 @@ class Experiment:
         plan, setup, is_main = self.run_plan, self.strategy.setup, self.strategy.is_main
         plan.scored.warn_if_unfinished(checkpoint)
         model = self._model(heads, checkpoint, heads)
-        hashes = self.strategy.on_main(lambda: {head: model.sha256(head) for head in heads})
+        hashes = self.strategy.on_main(lambda: model.sha256_by_head(heads))
         self.strategy.prepare(model)
         evaluated = (name for name in plan.evaluated if plan.tasks[name].head_name in heads)
         for owner, names in self.config.together(evaluated).items():
