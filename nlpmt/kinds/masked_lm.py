@@ -14,7 +14,7 @@ from nlpmt.console import log
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.errors import ConfigError
 from nlpmt.metrics import Metric
-from nlpmt.metrics.numbers import LANGUAGE_MODEL_METRICS, perplexity
+from nlpmt.metrics.perplexity import MASKED_LM_METRICS, perplexity
 from nlpmt.model import Backbone, DropoutKeys, Encoded, Head
 from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm, probe_texts, require_head
@@ -150,7 +150,7 @@ class MaskedLMTask(Task):
         return {"losses": out["losses"].tolist(), "counts": out["counts"].tolist()}
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        return LANGUAGE_MODEL_METRICS
+        return MASKED_LM_METRICS
 
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         rows = zip(out["losses"].tolist(), out["counts"].tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""Scores of real numbers: correlations, mean errors and perplexity."""
+"""Scores of real numbers: correlations and mean errors."""
 
 import math
 import warnings
@@ -6,10 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from nlpmt.metrics.base import Metric, Tally, from_statistics
+from nlpmt.metrics.base import Metric, Tally
 from nlpmt.metrics.sufficient_stats import Statistics, average, from_columns, mean
-
-_LARGEST_EXPONENT = 700
 
 
 def _sides(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
@@ -70,27 +68,3 @@ REGRESSION_METRICS = {
     "mse": _mean_error(2),
     "mae": _mean_error(1),
 }
-
-
-def perplexity(loss: float, count: int) -> float | None:
-    return math.exp(min(loss / count, _LARGEST_EXPONENT)) if count else None
-
-
-def _overall_perplexity(tally: Tally) -> dict[str, float]:
-    value = perplexity(math.fsum(tally["losses"]), sum(tally["counts"]))
-    return {} if value is None else {"perplexity": value}
-
-
-LANGUAGE_MODEL_METRICS = {
-    "perplexity": Metric(
-        _overall_perplexity,
-        1,
-        math.inf,
-        False,
-        lambda tally: from_columns("exp_mean", tally["losses"], tally["counts"]),
-    ),
-    "loss": from_statistics(
-        lambda tally: mean(tally["losses"], tally["counts"]), high=math.inf, higher_is_better=False
-    ),
-}
-"""Over each example's `losses`, which are sums over its `counts` of tokens."""

@@ -11,7 +11,8 @@ from nlpmt.metrics import Line, Metric, ReportSection, Tally
 from nlpmt.metrics.answers import ANSWER_METRICS, answer_columns
 from nlpmt.metrics.classes import ACCURACY, class_metrics
 from nlpmt.metrics.groups import PAIR_AGREEMENT, QUESTION_METRICS
-from nlpmt.metrics.numbers import LANGUAGE_MODEL_METRICS, REGRESSION_METRICS
+from nlpmt.metrics.numbers import REGRESSION_METRICS
+from nlpmt.metrics.perplexity import MASKED_LM_METRICS
 from nlpmt.metrics.sets import set_metrics
 from nlpmt.metrics.tags import tag_columns, tag_metrics
 
@@ -49,7 +50,7 @@ def _answers(lines: Sequence[Line]) -> Scoring:
 
 def _hidden_tokens(lines: Sequence[Line]) -> Scoring:
     losses = [line["masked_tokens"] * math.log(line["prediction"] or 1.0) for line in lines]
-    return {"losses": losses, "counts": [line["masked_tokens"] for line in lines]}, LANGUAGE_MODEL_METRICS
+    return {"losses": losses, "counts": [line["masked_tokens"] for line in lines]}, MASKED_LM_METRICS
 
 
 READERS: Mapping[str, tuple[ReportSection, Callable[[Sequence[Line]], Scoring]]] = {
