@@ -222,6 +222,9 @@ class Task:
 
     # Model
 
+    def _check_model(self, backbone: Backbone) -> None:
+        """Raise ConfigError if the model cannot do this kind of task. It runs before any weights or data are read."""
+
     def build_head(self, backbone: Backbone) -> Head:
         """A new head for this encoder. Its initial weights are seeded for it, and `survey` has run."""
         raise NotImplementedError(f"{type(self).__name__} needs a build_head method; a kind of task supplies one")

@@ -44,6 +44,7 @@ class TaskData:
 
         `withheld` holds the `where` of the rows that must not be trained on. `adapt` fits the survey to a kept head.
         """
+        task._check_model(backbone)
         self.task, self.withheld = task, withheld
         self.tokenizer = Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length, backbone.vocab_size)
         self.splits: dict[str, Dataset] = {}
