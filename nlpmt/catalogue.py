@@ -36,6 +36,7 @@ def task_names(declarations: Mapping[str, Declaration]) -> TaskNames:
         diagnostics=frozenset(name for name, cls in classes.items() if cls.diagnostic),
         head_keys={name: cls.head_keys() for name, cls in classes.items()},
         lenders={name: cls.use_classifier for name, cls in classes.items() if cls.use_classifier},
+        need_no_training=frozenset(name for name, cls in classes.items() if not cls._needs_training),
         from_plugins=frozenset(name for name, cls in classes.items() if plugin_classes(cls)),
     )
 

@@ -43,6 +43,7 @@ def build_config(layers: Layers, names: TaskNames) -> Config:
         task_defaults=_lay_over(top.values, {}),
         task_blocks={task: scope.values for task, scope in sorted(settings.blocks.items())},
         arguments=_arguments(layers),
+        need_no_training=names.need_no_training.intersection(options),
     )
     config = replace(
         config,

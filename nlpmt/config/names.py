@@ -17,6 +17,7 @@ class TaskNames:
     diagnostics: frozenset[str] = frozenset()  # never trained
     lenders: Mapping[str, str] = field(default_factory=dict)  # a task's default use_classifier
     head_keys: Mapping[str, Collection[str]] = field(default_factory=dict)  # what each task's head reads
+    need_no_training: frozenset[str] = frozenset()  # a new head of theirs can be scored
     from_plugins: frozenset[str] = frozenset()  # whose code may read more than `head_keys` says
 
     def find(self, word: str) -> str | None:

@@ -327,6 +327,7 @@ class Config:
     first_data_rules: bool = field(default=False, compare=False)
     # The --config files and the --overrides that it was read from, as arguments.
     arguments: tuple[str, ...] = field(default=(), compare=False)
+    need_no_training: frozenset[str] = field(default=frozenset(), compare=False)  # as in `TaskNames`
 
     @property
     def heads(self) -> dict[str, tuple[str, ...]]:
@@ -359,11 +360,14 @@ class Config:
 
     @property
     def untrained_heads(self) -> tuple[str, ...]:
-        """The kept heads that this command scores and does not train. Unless the run has, they stand as they came."""
+        """The heads that this command scores and does not train, if they are kept or need no training.
+
+        Unless the run has trained them, they stand as they came.
+        """
         heads = {self.task_options[task].use_classifier or task for task in self.evaluated_tasks}
         trained = self.pretrain_tasks * self.do_pretrain + self.target_tasks * self.do_target_task_training
-        kept = (head for head in heads.difference(trained) if self.task_options[head].keep_heads)
-        return () if self.load_eval_checkpoint else tuple(sorted(kept))
+        ready = self.need_no_training | {head for head in heads if self.task_options[head].keep_heads}
+        return () if self.load_eval_checkpoint else tuple(sorted(heads.difference(trained) & ready))
 
     @property
     def evaluated_tasks(self) -> tuple[str, ...]:

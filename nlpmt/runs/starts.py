@@ -68,7 +68,8 @@ class Starts:
     def begins_in_part(self, heads: Collection[str]) -> bool:
         """Whether `keep_heads` is on in a phase with these heads, and yet one of them is new."""
         asked = any(self.tasks[head].options.keep_heads for head in heads)
-        return asked and any(head not in self.kept and head in self._starting for head in heads)
+        new = (head for head in heads if head not in self.kept and head in self._starting)
+        return asked and any(self.tasks[head]._needs_training for head in new)
 
     def find_heads(self, backbone: Backbone) -> None:
         for head in self.heads:
@@ -77,7 +78,7 @@ class Starts:
             found = self._found[head] = KeptHead(self.tasks[head], backbone, checkpoint)
             if found.exists and found.task.options.keep_heads:
                 self.kept[head] = found
-            if head in self.untrained and not found.exists:
+            if head in self.untrained and not found.exists and found.task._needs_training:
                 raise ConfigError(
                     f"{head} is to be scored as it stands, but {_lack(found)}. Switch on its training, or choose a "
                     "model that was trained for it."
@@ -106,6 +107,8 @@ class Starts:
             elif apart := self._trained_apart(found):
                 dropped = f"{head} gets a new head, and that of {apart} is dropped, as it has another encoder."
                 yield WARNING, f"{dropped} To go on from that one, load that folder with keep_heads = 1."
+            elif not (found.task._needs_training or found.checkpoint):
+                continue  # its head is the model's own
             elif found.task.options.keep_heads:
                 yield INFO, f"{head} gets a new head, since {_lack(found)}."
             elif self.kept and not found.checkpoint:  # another task keeps the model's one head

@@ -82,6 +82,7 @@ class Task:
     _given_examples: Callable[[], Iterable[Example]] | None = None
     _overview: type[Overview] = Overview
     _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
+    _needs_training = True  # if not, `build_head` gives a head that can be scored as it stands
     _cannot_share = ""  # why it cannot be one of several heads on a text
     _first_data_rules = False  # as in `Config`
     _keeps_labels = False  # they come with a kept head, so the data need not show them all
