@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count, islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -118,13 +118,21 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
     """The number of labelled examples, and their scores as `results.json` has them."""
     if (first := next(examples, None)) is None:
         raise DataError(f"There is no example of {task.name} in {source}.")
-    read = count()  # advanced once for each example
-    labelled = (own for own, _ in zip(chain([first], examples), read, strict=False) if task.has_gold(own))
+    without_gold = 0
+
+    def labelled() -> Iterator[Example]:
+        nonlocal without_gold
+        for example in chain([first], examples):
+            if task.has_gold(example):
+                yield example
+            else:
+                without_gold += 1
+
     tokenizer = run.tokenizer(task)
     with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, task) as strategy:
         path = Path(scratch, "inputs.arrow")
         with storage.naming(path):
-            summary = tokenise(task, tokenizer, labelled, path, "inputs")
+            summary = tokenise(task, tokenizer, task._collated(labelled(), trains=False), path, "inputs")
         if not summary.examples:
             declared = task.declaration and task.declaration.label
             column = repr(declared) if isinstance(declared, str) else Fields(task).choice_of("label")
@@ -142,9 +150,9 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
             warn(f"{task.name}: {warning}")
     _report(task, tokenizer.max_length, summary.truncated, found.n, warn)
     scores = {"task": task.name, "n": found.n, "truncated": summary.truncated, "metrics": found.metrics}
-    if unlabelled := next(read) - found.n:
-        warn(f"{task.name}: {unlabelled:,} examples have no label, and only the other {found.n:,} are scored.")
-        scores["unlabelled"] = unlabelled
+    if without_gold:
+        warn(f"{task.name}: {without_gold:,} examples have no label, and only the other {found.n:,} are scored.")
+        scores["unlabelled"] = without_gold
     return scores | overview.scored_with() | details
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from nlpmt.batch import Batch, HeadOutput, Ragged
+from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged
 from nlpmt.model.layout import Layout
 from nlpmt.model.randomness import DropoutKeys
 
@@ -69,6 +69,15 @@ class Head(nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} needs a forward(encoded, batch) method")
 
+    def loss_over_update(self, out: Outputs, batch: Batch) -> tuple[Tensor | float, Tensor | float]:
+        """Define this for a loss that compares examples, such as one with in-batch negatives: its sum and its count.
+
+        `out` holds the outputs of `forward` for all the examples of an update, over all devices and accumulation
+        steps, and `batch` their tensors. It runs without autocast, draws no random numbers, and may use the head's
+        weights. Its sum and count are added to those of `forward`, which are usually 0.
+        """
+        return 0.0, 0.0
+
     def prepare(self, batch: Batch, draws: DropoutKeys) -> Batch:
         """Return the batch that the encoder and `forward` get. A head may hide tokens here, but keeps their number."""
         return batch
@@ -79,6 +88,10 @@ class Head(nn.Module):
 
     def tie(self, word_embeddings: nn.Module) -> None:
         """Share weights with the encoder's word embeddings, if the head does so. Called once, before training."""
+
+
+def has_loss_over_update(head: Head) -> bool:
+    return type(head).loss_over_update is not Head.loss_over_update
 
 
 def module_key(head: str) -> str:

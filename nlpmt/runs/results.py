@@ -86,7 +86,7 @@ class Results:
             for name, path in paths.items():
                 file = stack.enter_context(stack.enter_context(storage.atomic(path)).open("wb"))
                 writers[name] = PredictionWriter(tasks[name].task, file)
-            whole = {name: data[split] for name, data in tasks.items()}
+            whole = {name: data.evaluated(split) for name, data in tasks.items()}
             scores = evaluate(whole, {name: partial(handle, name, True) for name in paths})
         if parts := {name: data.labelled_parts[split] for name, data in tasks.items() if split in data.labelled_parts}:
             scores |= evaluate(parts, {name: partial(handle, name, False) for name in paths})

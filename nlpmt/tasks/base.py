@@ -7,7 +7,9 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from nlpmt.batch import Batch, Outputs
+import torch
+
+from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.config import TaskOptions
 from nlpmt.config.heads import declared_at
 from nlpmt.config.keys import shared_value
@@ -25,6 +27,7 @@ from nlpmt.tasks.files import DataFile, FileSet
 from nlpmt.tasks.hf_export import ExportForm, NotExportable
 from nlpmt.tasks.overview import Overview
 from nlpmt.tasks.published import download_command, supplier
+from nlpmt.tasks.vectors import SplitVectors
 
 _EXAMPLES_PER_RECORD = 1 << 24
 
@@ -83,6 +86,7 @@ class Task:
     _overview: type[Overview] = Overview
     _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
     _needs_training = True  # if not, `build_head` gives a head that can be scored as it stands
+    _embeds = False  # an evaluation embeds each distinct sequence once, and then calls `_compare`
     _cannot_share = ""  # why it cannot be one of several heads on a text
     _first_data_rules = False  # as in `Config`
     _keeps_labels = False  # they come with a kept head, so the data need not show them all
@@ -217,6 +221,13 @@ class Task:
             log.warning("%s reads the labels %s of %s as %s.", self.name, lent, lender.name, own)
         return {}
 
+    def _collated(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
+        """For a kind that joins rows: from a split's checked examples to those that are trained on, or else scored.
+
+        `predict` does not call it, and so gives a line for each row.
+        """
+        return examples
+
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
         """One `Features` for each of some checked examples; with the tensor `labels` for those that have gold."""
         raise NotImplementedError(f"{type(self).__name__} needs an encode method; a kind of task supplies one")
@@ -249,6 +260,10 @@ class Task:
         return self.options.use_classifier or self.name
 
     # Scores
+
+    def _compare(self, texts: SplitVectors, corpus: SplitVectors | None, device: torch.device) -> HeadOutput:
+        """With `_embeds`: the loss and the outputs of all the examples that are evaluated, in the main process."""
+        raise NotImplementedError
 
     def update_metrics(self, out: Outputs, batch: Batch) -> None:
         """The only way into the metric state: called in the main process, after the gather, with CPU tensors."""

@@ -74,9 +74,16 @@ class TaskData:
                     log.warning("%s: %s", self.task.name, caution)
         return self.splits[split]
 
+    def evaluated(self, split: str) -> Dataset:
+        """The split. A kind that joins rows scores other examples than it trains on."""
+        if split != "train" or type(self.task)._collated is Task._collated:
+            return self[split]
+        key = self._fingerprint.key(split, self.tokenizer.fingerprint, self.surveyed, self._withheld_digest(), "scored")
+        return self._cache.dataset(key, lambda path: self._tokenise(split, path, trains=False))
+
     def scored(self, split: str) -> Dataset:
         """The split, or of a partly labelled one the examples that have gold."""
-        return self.labelled_parts.get(split, self.splits[split])
+        return self.labelled_parts.get(split) or self.evaluated(split)
 
     def provenance(self) -> dict[str, Any]:
         """For each prepared split, the hash of its examples; and that of each file that was read."""
@@ -130,7 +137,7 @@ class TaskData:
     def _held_out(self) -> Iterable[Example]:
         return self.task.checked_examples("val") if shared_value(self.task.declaration, "folds") else ()
 
-    def _tokenise(self, split: str, path: Path, only_labelled: bool = False) -> Summary:
+    def _tokenise(self, split: str, path: Path, only_labelled: bool = False, trains: bool = True) -> Summary:
         task, withheld, unlabelled = self.task, list[Example](), 0
         with readers_warnings() as warnings, self._fingerprint.examples(split) as examples:
             if split == "train":
@@ -139,6 +146,7 @@ class TaskData:
                 examples = filter(task.has_gold, examples)
             elif split == "test" and task.declaration:
                 unlabelled = sum(not task.has_gold(example) for example in task.checked_examples(split))
+            examples = task._collated(examples, trains and split == "train")
             summary = tokenise(task, self.tokenizer, examples, path, split, with_gold=not unlabelled)
         summary.skipped, summary.withheld, summary.warnings = task.skipped_rows, len(withheld), warnings
         summary.unlabelled = unlabelled or task._unlabelled_rows
