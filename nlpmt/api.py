@@ -5,6 +5,7 @@ from nlpmt.config.schema import run_key
 from nlpmt.data import Dialect, Example, Features, Record, Tokenizer, read_records
 from nlpmt.errors import Interrupted, RunError, UserError
 from nlpmt.inference.trained import TrainedRun, load
+from nlpmt.kinds.causal_lm import CausalLMTask
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.kinds.extractive_qa import ExtractiveQATask
 from nlpmt.kinds.masked_lm import MaskedLMTask
@@ -27,6 +28,7 @@ __all__ = [
     "Balancer",
     "BalancerStep",
     "Batch",
+    "CausalLMTask",
     "ClassificationTask",
     "Columns",
     "DataFile",

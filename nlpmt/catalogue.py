@@ -20,10 +20,12 @@ for _module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}."):
 
 def task_classes(declarations: Mapping[str, Declaration]) -> dict[str, type[Task]]:
     """The registered classes, and a new one for each declaration."""
-    for name in (*declarations, *heads_by_task(declarations)):
-        if name in TASKS or name in ALIASES or name in GROUPS:
+    declared = (*declarations, *heads_by_task(declarations))
+    registered = {name: cls for name, cls in TASKS.items() if not (name in declared and TASKS.has_yielding(name))}
+    for name in declared:
+        if name in registered or name in ALIASES or name in GROUPS:
             raise ConfigError(f"tasks.{name}: that name is registered already. Give the declared task another.")
-    return {**TASKS, **declare_all(declarations)}
+    return {**registered, **declare_all(declarations)}
 
 
 def task_names(declarations: Mapping[str, Declaration]) -> TaskNames:

@@ -24,16 +24,22 @@ _registries: list["Registry"] = []
 
 
 class Registry(dict[str, type[T]], Generic[T]):
-    """Classes by name."""
+    """Classes by name. A built-in class with `_yields_name` gives way to a plugin's, which may well be the older."""
 
     def __init__(self, noun: str) -> None:
         super().__init__()
         self.noun = noun
+        self.yielding: dict[str, type[T]] = {}
         _registries.append(self)
 
     def add(self, name: str, cls: type[T]) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
             raise ConfigError(f"{name!r} cannot name a {self.noun}: use letters, digits, '-' and '_'.")
+        if getattr(cls, "_yields_name", False) and not plugin_classes(cls):
+            self.setdefault(name, self.yielding.setdefault(name, cls))
+            return
+        if self.has_yielding(name):
+            del self[name]
         # A file may be both imported and named in `plugins`, and then runs twice, as two modules.
         # A notebook's cell, which has no file, may be run again.
         in_one_file = name in self and self[name].__module__ == cls.__module__ and _home(cls) != "__main__"
@@ -43,6 +49,10 @@ class Registry(dict[str, type[T]], Generic[T]):
                 "Rename one of them."
             )
         self[name] = cls
+
+    def has_yielding(self, name: str) -> bool:
+        """Whether the name stands for a built-in class that would give way."""
+        return name in self.yielding and self.get(name) is self.yielding[name]
 
 
 def _home(cls: type) -> str:
@@ -67,6 +77,7 @@ def load_plugins(plugins: Sequence[str]) -> None:
     for registry in _registries:
         for name in [name for name, cls in registry.items() if cls.__module__.startswith(_FILE_MODULE)]:
             del registry[name]
+        registry.update(registry.yielding | registry)
     for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):
         with _blamed_on(f"{entry.name} ({entry.value})"):
             entry.load()

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -35,6 +36,10 @@ __all__ = ["check_task"]
 _TOLERANCE = 1e-4
 _OVERFITTED = 0.1  # of the first loss
 _STEPS_BETWEEN_LOOKS = 10
+_TINY_MODELS: Mapping[str, dict[str, Any]] = {
+    "BertForPreTraining": {"intermediate_size": 96, "initializer_range": 0.05},
+    "GPT2LMHeadModel": {"n_inner": 96, "initializer_range": 0.05, "bos_token_id": 2, "eos_token_id": 3},
+}
 
 
 @preserved()
@@ -72,8 +77,10 @@ def check_task(
     split = "val" if task.diagnostic else "train"
     with tempfile.TemporaryDirectory() as scratch, seeded(0):
         folder = Path(scratch)
-        model_name = input_module or _tiny_model(folder / "model", list(islice(task.checked_examples(split), examples)))
-        backbone = Backbone(EncoderOptions(input_module=str(model_name)))
+        if input_module:
+            backbone = Backbone(EncoderOptions(input_module=str(input_module)))
+        else:
+            backbone = _tiny_backbone(folder / "model", task, list(islice(task.checked_examples(split), examples)))
         tokenizer = TaskData(task, backbone, folder).tokenizer
         sample = list(islice(task.checked_examples(split), examples))
         summary = write_dataset(folder / "sample", [(sample, task.encode(sample, tokenizer))])
@@ -195,8 +202,8 @@ def _close(first: Any, second: Any) -> bool:
     return bool(first == second)
 
 
-def _tiny_model(folder: Path, examples: Sequence[Example]) -> Path:
-    """A random BERT whose vocabulary is the words and characters of the examples."""
+def _tiny_backbone(folder: Path, task: Task, examples: Sequence[Example]) -> Backbone:
+    """The first random model that the task accepts. Its vocabulary is the words and characters of the examples."""
     import transformers
     from tokenizers.pre_tokenizers import BertPreTokenizer
 
@@ -205,12 +212,18 @@ def _tiny_model(folder: Path, examples: Sequence[Example]) -> Path:
     letters = sorted(set("".join(words)) | {"a", "b"})
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     pieces = dict.fromkeys([*special, *words, *letters, *(f"##{c}" for c in letters)])
-    tokenizer = transformers.BertTokenizer({piece: i for i, piece in enumerate(pieces)}, do_lower_case=False)
-    sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
-    config = transformers.BertConfig(vocab_size=len(pieces), initializer_range=0.05, **sizes)
-    transformers.BertForPreTraining(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
+    vocabulary = {piece: i for i, piece in enumerate(pieces)}
+    tokenizer = transformers.BertTokenizer(vocabulary, do_lower_case=False, eos_token="[SEP]")
+    sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": len(pieces)}
+    for architecture, settings in _TINY_MODELS.items():
+        cls = getattr(transformers, architecture)
+        cls(cls.config_class(**sizes | settings)).save_pretrained(folder / architecture)
+        tokenizer.save_pretrained(folder / architecture)
+        backbone = Backbone(EncoderOptions(input_module=str(folder / architecture)))
+        with suppress(ConfigError):
+            task._check_model(backbone)
+            break
+    return backbone
 
 
 def _strings(value: Any) -> Iterator[str]:

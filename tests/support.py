@@ -96,6 +96,7 @@ def build_model(folder, architecture="bert", tokenizer=None, **changes):
     config = transformers.AutoConfig.for_model(architecture, **sizes | ids | {"initializer_range": 0.1} | changes)
     kinds = {"bert": "PreTraining", "albert": "PreTraining", "gpt2": "CausalLM", "llama": "CausalLM"}
     kinds |= {"xlnet": "CausalLM", "qwen3": "CausalLM", "t5": "Seq2SeqLM", "mt5": "Seq2SeqLM"}
+    kinds |= dict.fromkeys(("gemma2", "cohere", "granite"), "CausalLM")
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model = getattr(transformers, f"AutoModelFor{kinds.get(architecture, 'MaskedLM')}").from_config(config)

@@ -2,7 +2,9 @@ import sys
 
 import pytest
 
-from nlpmt import UserError
+from nlpmt import CausalLMTask, ClassificationTask, UserError
+from nlpmt.catalogue import task_classes
+from nlpmt.config.keys import KINDS
 from nlpmt.runs.entry import load_config
 from nlpmt.tasks.registry import TASKS
 
@@ -80,3 +82,36 @@ def test_an_entry_point_is_loaded_in_every_worker(importable, lab):
 def test_a_faulty_plugin_is_an_error(source, message, lab):
     with pytest.raises(UserError, match=message):
         lab.run("pretrain_tasks = shouting", lab.plugin(source))
+
+
+OWN_NAMES = """
+from nlpmt import ClassificationTask, register_kind, register_task
+
+@register_kind("causal_lm")
+class Kind(ClassificationTask): ...
+
+@register_task("bwb")
+class Own(ClassificationTask): ...
+"""
+
+
+def test_a_users_task_or_kind_keeps_a_name_that_is_now_built_in(lab):
+    def classes(*overrides):
+        return task_classes(load_config([], [*overrides, "target_tasks = [bwb, wiki103]"]).declarations)
+
+    own = classes(lab.plugin(OWN_NAMES), "tasks.wiki103 { kind = causal_lm, train = a.tsv, val = 0.1, label = y }")
+    assert all(issubclass(own[name], ClassificationTask) for name in ("bwb", "wiki103"))
+    with pytest.raises(UserError, match="registered twice"):
+        classes(lab.plugin(OWN_NAMES + OWN_NAMES))
+    assert issubclass(classes()["bwb"], CausalLMTask) and KINDS["causal_lm"] is CausalLMTask
+
+
+def test_only_the_names_of_the_first_release_are_reserved():
+    def reserved(registry):
+        return [
+            name
+            for name, cls in registry.items()
+            if cls.__module__.startswith("nlpmt.") and name not in registry.yielding
+        ]
+
+    assert (len(reserved(KINDS)), len(reserved(TASKS))) == (8, 50), "set _yields_name = True on a new class"

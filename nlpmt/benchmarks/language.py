@@ -1,9 +1,11 @@
-"""Masked language modelling on Wikipedia."""
+"""Language modelling: masked, on Wikipedia; and causal, on WikiText-103 and the Billion Word Benchmark."""
 
 from collections.abc import Iterator
 
 from nlpmt.benchmarks.layouts import layout
-from nlpmt.data import Example, read_text
+from nlpmt.benchmarks.names import SENTENCE_NAMES
+from nlpmt.data import Example, Record, read_text
+from nlpmt.kinds.causal_lm import CausalLMTask
 from nlpmt.kinds.masked_lm import MaskedLMTask
 from nlpmt.tasks import Columns, register_task
 
@@ -31,3 +33,25 @@ class WikipediaMlm(MaskedLMTask):
                 length += len(word) + 1
         if words:
             yield Example(text=" ".join(words), where=where)
+
+
+def _unless_heading(record: Record) -> Iterator[Example]:
+    """WikiText writes a heading between equals signs. jiant drops such lines from both corpora."""
+    if (text := record.text("text").strip()).split().count("=") < 2:
+        yield Example(text=text)
+
+
+class _Sentences(CausalLMTask):
+    metrics = ("perplexity", "word_perplexity")
+    end_of_text = True
+    input_names = SENTENCE_NAMES
+
+
+@register_task("wiki103")
+class WikiText103(_Sentences):
+    file_sets = [layout("WikiText103/{}.sentences.txt", _unless_heading, read=read_text, val="valid")]
+
+
+@register_task("bwb")
+class BillionWords(_Sentences):
+    file_sets = [layout("BWB/{}.txt", _unless_heading, read=read_text, val="valid")]

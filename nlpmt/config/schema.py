@@ -25,6 +25,7 @@ class KeyInfo:
     off: tuple[int, ...] = ()  # numbers that stand for None
     defines_run: bool = True
     defines_head: bool = False  # a head that is loaded under another value would run, and be wrong
+    shapes_weights: bool = True  # if not, a declaration's key may be set anew for a trained head
     derived: str | None = None  # the default in words, where it depends on other keys
     may_be_empty: bool = False  # "" is a value
 

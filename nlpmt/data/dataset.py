@@ -195,6 +195,12 @@ class Dataset(Split):
         """A tensor that is one number for each example, or `input_hash`."""
         return np.concatenate([chunk[name].to_numpy() for chunk in self._chunks])
 
+    def ragged(self, name: str) -> Ragged:
+        """A tensor that is a list for each example, or `sequence_lengths`."""
+        found = _tensor(pa.concat_arrays([chunk[name] for chunk in self._chunks]))
+        assert isinstance(found, Ragged)
+        return found
+
     def _hashes(self) -> np.ndarray:
         return self.column("draw")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from nlpmt.catalogue import create_tasks, task_names
 from nlpmt.config import Config, Layers, build_config, defining_settings, stored_value
+from nlpmt.config.keys import own_keys
 from nlpmt.console import log
 from nlpmt.data import Tokenizer
 from nlpmt.errors import ConfigError, UserError
@@ -145,6 +146,11 @@ _MAY_CHANGE = frozenset(
 )
 
 
+def _free_keys(declaration: Any) -> list[str]:
+    own = own_keys(type(declaration)).items()
+    return [*column_keys(declaration), *(name for name, key in own if not key.about.shapes_weights)]
+
+
 def _read_config(folder: Path, record: dict[str, Any], layers: Layers) -> Config:
     if gone := [plugin for plugin in layers.plugins if plugin.endswith(".py") and not Path(plugin).is_file()]:
         moved = [f"NEW/PLACE/{Path(plugin).name}" if plugin in gone else plugin for plugin in layers.plugins]
@@ -154,9 +160,9 @@ def _read_config(folder: Path, record: dict[str, Any], layers: Layers) -> Config
         )
     load_plugins(layers.plugins)
     config = replace(build_config(layers, task_names(layers.declarations)), first_data_rules=DATA_RULES not in record)
-    columns = {f"{task}.{key}" for task, own in config.declarations.items() for key in column_keys(own)}
+    free = {f"{task}.{key}" for task, own in config.declarations.items() for key in _free_keys(own)}
     for key, value in defining_settings(config).items():
-        may_change = key in columns or key.rpartition(".")[2] in _MAY_CHANGE
+        may_change = key in free or key.rpartition(".")[2] in _MAY_CHANGE
         if (before := stored_value(record["settings"], key)) != value and not may_change:
             raise ConfigError(
                 f"{folder} was trained with {key} = {shown(before)}, so it cannot be used with {shown(value)}. "

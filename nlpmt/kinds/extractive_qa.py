@@ -136,6 +136,7 @@ class ExtractiveQATask(Task):
     report_section = sections.Answers()
     exportable = True
     _overview = AnswerOverview
+    _yields_name = False
     _reads_whole_texts = True
     metrics: Sequence[str] = ("f1", "em", "avg")
     may_abstain: bool | None = None

@@ -1,7 +1,6 @@
 """The `masked_lm` kind: masked tokens of a text, predicted by the model's own language-model head."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -13,6 +12,7 @@ from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged
 from nlpmt.console import log
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.errors import ConfigError
+from nlpmt.kinds.shared.lm_layers import lacks_weights, layers_above_base, tied_layer
 from nlpmt.metrics import Metric
 from nlpmt.metrics.perplexity import MASKED_LM_METRICS, perplexity
 from nlpmt.model import Backbone, DropoutKeys, Encoded, Head
@@ -20,8 +20,6 @@ from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm, probe_texts, require_head
 from nlpmt.tasks.texts import check_texts, longest_text
 
-# The layers above the encoder, where a model does not declare them in the order in which they run.
-_LAYER_ORDER = {"distilbert": ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector")}
 _MASKED, _REPLACED = 0.8, 0.1  # of the chosen tokens; the rest stay as they are
 
 
@@ -85,6 +83,7 @@ class MaskedLMTask(Task):
     declared_with = TextDeclaration
     exportable = True
     _reads_whole_texts = True
+    _yields_name = False
     metrics: Sequence[str] = ("perplexity",)
     mask_rate = 0.15
     """The share of the tokens that the head has to guess."""
@@ -114,11 +113,9 @@ class MaskedLMTask(Task):
             raise ConfigError(f"{self.name} reads the encoder's layers, so transformers_output_mode cannot be {mode}.")
         model, untrained = backbone.load("AutoModelForMaskedLM")
         layers = _layers_above_encoder(model, backbone)
-        if any(name.partition(".")[0] in dict(layers.named_children()) for name in untrained):
+        if lacks_weights(layers, untrained):
             log.warning("%s: %s has no pretrained language-model head, so a new one is made.", self.name, backbone.name)
-        embeddings = model.get_input_embeddings().weight
-        tied = next((name for name, own in layers.named_modules() if getattr(own, "weight", None) is embeddings), None)
-        return MaskedLMHead(layers, tied, backbone.tokenizer, self.mask_rate, backbone.vocab_size)
+        return MaskedLMHead(layers, tied_layer(layers, model), backbone.tokenizer, self.mask_rate, backbone.vocab_size)
 
     def _need_mask_token(self, stock: Any, vocab_size: int) -> None:
         if stock.mask_token_id is None:
@@ -159,9 +156,7 @@ class MaskedLMTask(Task):
 
 def _layers_above_encoder(model: Any, backbone: Backbone) -> nn.Sequential:
     """The stock model's other layers in a chain, which is tried against the model itself."""
-    children = {name: child for name, child in model.named_children() if child is not model.base_model}
-    order = _LAYER_ORDER.get(backbone.config.model_type, children)
-    layers = nn.Sequential(OrderedDict((name, children[name]) for name in order))
+    layers = layers_above_base(model)
     probe = torch.tensor([backbone.tokenizer("a b")["input_ids"]])
     with torch.no_grad():
         try:

@@ -151,6 +151,7 @@ class MultipleChoiceTask(Task):
     report_section = sections.Choices()
     exportable = True
     _overview = ChoiceOverview
+    _yields_name = False
     _PROMISES = {**Task._PROMISES, "exportable": ["encode", "predict", "options_of"]}
     metrics: Sequence[str] = ("accuracy",)
 

@@ -85,6 +85,7 @@ class RegressionTask(Task):
     report_section = sections.Numbers()
     exportable = True
     _overview = NumberOverview
+    _yields_name = False
     metrics: Sequence[str] = ("corr", "pearsonr", "spearmanr")
 
     def check(self, example: Example, split: str) -> None:

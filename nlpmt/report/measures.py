@@ -8,7 +8,7 @@ from nlpmt.errors import UserError, suggest
 from nlpmt.metrics.classes import OF_ONE_CLASS
 from nlpmt.report.groups import Group
 
-_LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity")
+_LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity", "word_perplexity", "bits_per_byte")
 _PROPORTIONS = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
 _PROPORTIONS |= {"accuracy_matched", "accuracy_mismatched", "gender_parity", "delta_m"}
 

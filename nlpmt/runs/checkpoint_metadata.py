@@ -36,7 +36,8 @@ def _head_settings(task: Task, encoder: EncoderOptions) -> dict[str, Any]:
     """A head that is loaded under other values of these would run, and be wrong."""
     settings = {name: getattr(task.options.head, name) for name, key in keys.HEAD.items() if key.about.defines_head}
     if declaration := task.declared_with:
-        own = keys.own_keys(declaration).keys() - declaration.usual_columns.keys()
+        own = {name for name, key in keys.own_keys(declaration).items() if key.about.shapes_weights}
+        own -= declaration.usual_columns.keys()
         settings |= {name: json.loads(json.dumps(getattr(task, name, None))) for name in sorted(own)}
     settings |= {key: getattr(encoder, key) for key in _ENCODER_KEYS}
     if settings["transformers_output_mode"] == "none":

@@ -26,7 +26,8 @@ def _small_shards(options: DeviceOptions, setup: Setup, phase: Phase) -> str | N
     accumulation = 1 if setup.shards else phase.options.accumulation_steps
     sizes = []
     for stream in phase.plan.streams:
-        data, count = phase.groups[stream.task]["train"], min(stream.update_size // accumulation, len(stream.positions))
+        data = phase.groups[stream.task].training_rows
+        count = min(stream.update_size // accumulation, len(stream.positions))
         sizes.append((count, count * data.mean_tokens))
     examples, tokens = np.average(sizes, axis=0, weights=phase.plan.weights)
     pieces, enough = setup.shards or setup.replicas, max(1, int(tokens * accumulation) // FEW_TOKENS)

@@ -12,6 +12,7 @@ from nlpmt.errors import ConfigError
 from nlpmt.model import Encoder, ForwardSpec, MultiTaskModel
 from nlpmt.model.randomness import rng_state
 from nlpmt.runs.run_plan import RunPlan
+from nlpmt.tasks.groups import model_rows
 
 
 def check_repeatable(plan: RunPlan, encoder: Encoder, device: torch.device) -> None:
@@ -22,7 +23,7 @@ def check_repeatable(plan: RunPlan, encoder: Encoder, device: torch.device) -> N
         )
     trained = {name for phase in plan.phases for name in phase.tasks}
     for name, splits in plan.splits.items():
-        data, head = plan.data[name][splits[0]], plan.tasks[name].head_name
+        data, head = model_rows(plan.tasks[name], plan.data[name][splits[0]]), plan.tasks[name].head_name
         batches = [model_inputs(data.batch(np.arange(min(count, len(data)))), device) for count in (2, 1)]
         model = plan.build_model(encoder, [head]).to(device)
         for training in (True, False) if name in trained else (False,):

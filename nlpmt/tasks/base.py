@@ -81,12 +81,15 @@ class Task:
         "reads_file_sets": ["examples"],
         "reports_available_metrics": ["get_metrics"],
         "exportable": ["encode", "predict"],
+        "_independent_sequences": ["encode", "build_head"],
     }
     _given_examples: Callable[[], Iterable[Example]] | None = None
     _overview: type[Overview] = Overview
     _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
     _needs_training = True  # if not, `build_head` gives a head that can be scored as it stands
     _embeds = False  # an evaluation embeds each distinct sequence once, and then calls `_compare`
+    _independent_sequences = False  # each is trained on as an example, and an example's outputs are the sums of theirs
+    _yields_name = True  # if built in, to a user's task or kind of that name; those of the first release do not
     _cannot_share = ""  # why it cannot be one of several heads on a text
     _first_data_rules = False  # as in `Config`
     _keeps_labels = False  # they come with a kept head, so the data need not show them all

@@ -1,16 +1,18 @@
 """Groups the tasks that share an encoder pass: the heads of one declaration. Any other task is a group by itself."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
 from nlpmt.batch import OWN_SEQUENCES, Batch, take
 from nlpmt.config import Config
+from nlpmt.data.by_sequence import SequenceSplit
 from nlpmt.data.dataset import Dataset
 from nlpmt.data.joint import JointDataset
 from nlpmt.errors import ConfigError, DataError, printable
 from nlpmt.joint_batch import HeadView
-from nlpmt.tasks.base import key_path
+from nlpmt.tasks.base import Task, key_path
 from nlpmt.tasks.preparation import TaskData
 
 _SAMPLED, _TOKENS_SHOWN = 64, 40
@@ -28,6 +30,11 @@ class TaskGroup:
         if split not in self._splits:
             self._splits[split] = joined({name: data[split] for name, data in self.members.items()})
         return self._splits[split]
+
+    @cached_property
+    def training_rows(self) -> Dataset | JointDataset | SequenceSplit:
+        """What the batch plan draws from."""
+        return model_rows(self.tasks[0], self["train"])
 
     def check_sharing(self, split: str) -> Iterator[str]:
         """Refuse heads that never read the same tokens. Yields warnings, as when they often do not."""
@@ -72,6 +79,11 @@ class TaskGroup:
             "inputs here. Declare them as separate tasks, and train both in pretrain_tasks. One row begins:\n"
             + "\n".join(lines)
         )
+
+
+def model_rows(task: Task, data: Dataset | JointDataset) -> Dataset | JointDataset | SequenceSplit:
+    """The examples, or their sequences where a pass need not hold all those of an example."""
+    return SequenceSplit(data) if task._independent_sequences and isinstance(data, Dataset) else data
 
 
 def joined(datasets: Mapping[str, Dataset], by_row: bool = True) -> Dataset | JointDataset:

@@ -14,6 +14,7 @@ from torch import nn
 from nlpmt import interrupts
 from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged, gather, size, take
 from nlpmt.console import progress
+from nlpmt.data.by_sequence import by_sequence, summed_by_example
 from nlpmt.data.dataset import Dataset
 from nlpmt.data.joint import JointDataset
 from nlpmt.errors import Interrupted, RunError
@@ -75,11 +76,11 @@ def evaluate_together(
         task.name: _Scorer(task, strategy, members[task.name].summary.labelled, (each_batch or {}).get(task.name))
         for task in tasks
     }
-    started = time.perf_counter()
+    run, started = _run_by_sequence if tasks[0]._independent_sequences else _run_by_length, time.perf_counter()
     with progress(f"Evaluating {spec.head if spec.heads else tasks[0].name}", len(positions)) as advance:
         for rows in in_batches(positions, stretch_size(strategy, tasks[0])):
             stretch = data.batch(rows)
-            result = _run_by_length(stretch, strategy, tasks, before_pass, advance)
+            result = run(stretch, strategy, tasks, before_pass, advance)
             found = by_head(stretch, result.outputs, spec.heads) if spec.heads else {tasks[0].name: (stretch, result)}
             for name, own in found.items():
                 scorers[name].add(*own)
@@ -164,6 +165,25 @@ def _run_by_length(
         advance(len(rows), len(rows))
     whole = gather(results)
     return whole._replace(outputs=take(whole.outputs, np.argsort(order)))
+
+
+def _run_by_sequence(
+    stretch: Batch,
+    strategy: Strategy,
+    tasks: Sequence[Task],
+    before_pass: Callable[[], object],
+    advance: Callable[..., None],
+) -> HeadOutput:
+    """Spread an example's sequences over the passes, so that a whole book takes no more memory than a short text."""
+    rows, done = by_sequence(stretch), 0
+
+    def advance_in_proportion(sequences: int, _: int) -> None:
+        nonlocal done
+        before, done = done * size(stretch) // size(rows), done + sequences
+        advance(examples := done * size(stretch) // size(rows) - before, examples)
+
+    result = _run_by_length(rows, strategy, tasks, before_pass, advance_in_proportion)
+    return result._replace(outputs=summed_by_example(result.outputs, stretch))
 
 
 def _peek(task: Task) -> dict[str, float] | None:

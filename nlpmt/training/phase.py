@@ -92,7 +92,7 @@ def pretraining_phase(config: Config, data: Mapping[str, TaskData]) -> Phase:
     weights: Sequence[float] = [1.0]
     scales: Sequence[float] = [1.0]
     if len(groups) > 1:
-        sizes = [len(group["train"]) for group in groups.values()]
+        sizes = [len(group.training_rows) for group in groups.values()]
         weights = task_weights(config.weighting_method, sizes, [stream.steps_per_epoch for stream in streams])
         scales = loss_scales(config.scaling_method, sizes)
     options, by_group = config.pretraining, dict(zip(groups, scales, strict=True))
@@ -111,7 +111,7 @@ def target_phase(config: Config, group: TaskGroup) -> Phase:
 
 
 def _stream(group: TaskGroup, key: str, accumulation_steps: int) -> Stream:
-    positions = group["train"].fraction(fraction := getattr(group.options, key))
+    positions = group.training_rows.fraction(fraction := getattr(group.options, key))
     if not len(positions):
         raise ConfigError(f"{key} = {fraction} keeps none of the {len(group['train'])} examples of {group.name}.")
     return Stream(group.name, positions, group.options.batch_size * accumulation_steps)

@@ -171,7 +171,7 @@ class Trainer:
     def _inputs(self, part: Part, key: int) -> PartInputs:
         group = self.phase.groups[part.task]
         at_once = len(part.positions) if self.strategy.setup.shards else group.options.batch_size
-        batches = [group["train"].batch(rows) for rows in in_batches(part.positions, at_once)]
+        batches = [group.training_rows.batch(rows) for rows in in_batches(part.positions, at_once)]
         train_encoder = self.progress.step >= self.phase.options.head_warmup_steps
         spec = replace(forward_spec(group.tasks), key=key, train_encoder=train_encoder)
         return PartInputs(batches, spec, self.phase.term_scales(part.task))

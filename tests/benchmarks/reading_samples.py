@@ -1,4 +1,4 @@
-"""Tiny, learnable files for qamr, qasrl, ccg and wikipedia_corpus_mlm, in jiant's layout."""
+"""Tiny, learnable files for qamr, qasrl, ccg and the language models, in jiant's layout."""
 
 import gzip
 import json
@@ -69,8 +69,15 @@ def _write_wikipedia(folder: Path) -> None:
         write_tsv(folder / f"{stem}.txt", None, lines)
 
 
+def _write_lines(folder: Path, suffix: str) -> None:
+    for split, stem in zip(SIZES, ("train", "valid", "test"), strict=True):
+        write_tsv(folder / f"{stem}{suffix}", None, [(" ".join(words * 2),) for words in _sentences(split)])
+
+
 def write_samples(data_dir: Path) -> None:
     _write_qamr(data_dir / "QAMR" / "qamr" / "data")
     _write_qasrl(data_dir / "QASRL" / "orig")
     _write_ccg(data_dir / "CCG")
     _write_wikipedia(data_dir / "wikipedia_corpus_small")
+    _write_lines(data_dir / "WikiText103", ".sentences.txt")
+    _write_lines(data_dir / "BWB", ".txt")

@@ -44,6 +44,7 @@ class LabelledTask(Task):
     """How often each label occurs in training; counted only where it is needed."""
     labels_differ_by_case = False
     """Spellings in the training data that differ only in letter case are different labels."""
+    _yields_name = False
 
     def labels_of(self, example: Example) -> Iterable[object]:
         """The label names in an example's gold."""
