@@ -114,6 +114,8 @@ def export_command(arguments: Sequence[str]) -> None:
         to = str(options.to)
         ways = [f"transformers.pipeline({record['pipeline']!r}, {to!r})"] if record["pipeline"] else []
         ways.append(f"transformers.{record['auto_class']}.from_pretrained({to!r})")
+        if "modules.json" in record["files"]:
+            ways = [f"sentence_transformers.SentenceTransformer({to!r})"]
         lines = [
             f"Exported {record['task'] or 'the encoder and tokenizer, without a head,'} to {to}. "
             f"On a probe its outputs differ from the run's by {record['largest_gap']:.1e}.",

@@ -51,6 +51,7 @@ def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, fo
     for key, value in form.config.items():
         if hasattr(config, key):
             setattr(config, key, value)
+    head = None if form._save_head else head
     try:
         model = random_model(form.auto_class, config, backbone.options.trust_remote_code)
     except ValueError as error:

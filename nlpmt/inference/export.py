@@ -79,6 +79,8 @@ def _write(run: StoredRun, task: Task, head: nn.Module | None, form: ExportForm,
     with storage.writing_to(f"--to {to}", "Name another folder."), quiet_transformers(), storage.atomic(to) as scratch:
         scratch.mkdir()
         stock_model(run.backbone, encoder, head, form).save_pretrained(scratch)
+        if form._save_head:
+            form._save_head(scratch, tokenizer)
         tokenizer.save_pretrained(scratch)
         own_code = ["It holds the model's own code, so pass trust_remote_code=True."] * any(scratch.glob("*.py"))
         record = {

@@ -15,6 +15,7 @@ from nlpmt.config import EncoderOptions
 from nlpmt.errors import ConfigError
 from nlpmt.hashing import digest
 from nlpmt.model import stock, vocabulary
+from nlpmt.model.model_files import ModelFiles
 from nlpmt.model.randomness import seeded
 from nlpmt.process_state import log_level, progress_bars, restored
 
@@ -43,6 +44,7 @@ class Backbone:
             self.config = copy.deepcopy(self._text_config())
             self.commit: str | None = self._commit()
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._source)
+        self._files = ModelFiles(self.name, self.commit)
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise ConfigError(f"input_module: {self.name} has no vocabulary. Save the tokenizer beside the model.")
         self._new_tokens = self._add_special_tokens() if options.special_tokens else {}

@@ -13,7 +13,7 @@ from nlpmt.model import Backbone, Encoder, MultiTaskModel, stock
 from nlpmt.runs import stock_models
 from nlpmt.runs.checkpoint_metadata import check_head
 from nlpmt.tasks import Task, conventions
-from nlpmt.tasks.base import key_path
+from nlpmt.tasks.base import FROM_MODEL, key_path
 from nlpmt.tasks.hf_export import NotExportable
 from nlpmt.tasks.label_matching import LabelMatch, NoMatch, match_labels
 from nlpmt.tasks.preparation import TaskData
@@ -46,6 +46,7 @@ class KeptHead:
             check_head(self.checkpoint, task, self.backbone.options, with_labels=False)
             stored = self.checkpoint.state["heads"][task.name]
             theirs = stored["settings"]["labels"]
+            found |= {name: value for name, value in stored["surveyed"].items() if name == FROM_MODEL}
             if not trains:  # such as whether it has learnt to abstain
                 of_the_data = ("labels", "label_counts", conventions.ATTRIBUTE)
                 found |= {name: value for name, value in stored["surveyed"].items() if name not in of_the_data}

@@ -86,8 +86,8 @@ def probe_gap(
 
 def _outputs(model: MultiTaskModel, task: Task, tokenizer: Tokenizer, form: ExportForm) -> Iterator[Tensor]:
     if form.per_token is None:
-        batch = _batch(form, task.encode(form.probes, tokenizer))
-        return iter(model(batch, ForwardSpec(task.head_name)).outputs["logits"])
+        batch = _batch(form, list(form._features or task.encode(form.probes, tokenizer)))
+        return iter(form._rows(model(batch, ForwardSpec(task.head_name)).outputs))
     texts = tokenizer.ids([example.text for example in form.probes])
     batch = _batch(form, [Features([tokenizer.join(ids)]) for ids in texts])
     layout = Layout(batch["sequence_lengths"], _CPU, model.encoder.packed, False)

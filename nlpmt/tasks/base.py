@@ -30,6 +30,7 @@ from nlpmt.tasks.published import download_command, supplier
 from nlpmt.tasks.vectors import SplitVectors
 
 _EXAMPLES_PER_RECORD = 1 << 24
+FROM_MODEL = "_from_model"  # the entry of a survey that holds what `_read_model` gave
 
 
 class Task:
@@ -91,6 +92,7 @@ class Task:
     _independent_sequences = False  # each is trained on as an example, and an example's outputs are the sums of theirs
     _yields_name = True  # if built in, to a user's task or kind of that name; those of the first release do not
     _cannot_share = ""  # why it cannot be one of several heads on a text
+    _from_model: Mapping[str, Any] = {}  # what `_read_model` gave when its head was new
     _first_data_rules = False  # as in `Config`
     _keeps_labels = False  # they come with a kept head, so the data need not show them all
     _division = ""  # as in a `Summary`
@@ -239,6 +241,10 @@ class Task:
 
     def _check_model(self, backbone: Backbone) -> None:
         """Raise ConfigError if the model cannot do this kind of task. It runs before any weights or data are read."""
+
+    def _read_model(self, backbone: Backbone) -> Mapping[str, Any]:
+        """What a new head takes from the model's files, as JSON. It is stored with the head, as a survey is."""
+        return {}
 
     def build_head(self, backbone: Backbone) -> Head:
         """A new head for this encoder. Its initial weights are seeded for it, and `survey` has run."""

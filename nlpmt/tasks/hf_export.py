@@ -1,13 +1,16 @@
 """The `ExportForm`: which `transformers` model stands for a task's head, and the probes that compare the two."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from nlpmt.data import Example, Tokenizer
+from nlpmt.batch import Outputs
+from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.model import Head
 from nlpmt.tasks.texts import longest_text
 
@@ -41,6 +44,12 @@ class ExportForm:
     """Where the head gives no `logits`: what makes them of the encoder's vectors."""
     notes: Sequence[str] = ()
     """What the user of the export should know."""
+    # Where the stock model is the encoder alone: writes the head's files to the folder, and may adjust the tokenizer.
+    _save_head: Callable[[Path, Any], None] | None = field(default=None, kw_only=True)
+    # Of the probes, where they are no examples for the task's `encode`.
+    _features: Sequence[Features] | None = field(default=None, kw_only=True)
+    # What `ask` is compared with, from the head's outputs.
+    _rows: Callable[[Outputs], Iterable[Tensor]] = field(default=itemgetter("logits"), kw_only=True)
 
 
 def require_head(head: Head, expected: type[Head]) -> Any:

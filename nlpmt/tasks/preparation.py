@@ -19,7 +19,7 @@ from nlpmt.errors import DataError
 from nlpmt.hashing import digest
 from nlpmt.model import Backbone
 from nlpmt.tasks import conventions
-from nlpmt.tasks.base import Task, is_head, overview_of
+from nlpmt.tasks.base import FROM_MODEL, Task, is_head, overview_of
 from nlpmt.tasks.fingerprint import Fingerprint
 from nlpmt.tasks.leaks import input_hash
 
@@ -55,7 +55,8 @@ class TaskData:
         found = settle_conventions(self._fingerprint, self._cache)
         if surveyed is None:
             task._keeps_labels = adapt is not None
-            surveyed = (adapt or dict)(self._survey(found))
+            from_model = {FROM_MODEL: own} if (own := task._read_model(backbone)) else {}
+            surveyed = (adapt or dict)(from_model | self._survey(found))
         self.surveyed = found | surveyed
         adopt(task, self.surveyed)
 

@@ -110,6 +110,7 @@ def _signature(function):
         parameter.replace(annotation=parameter.empty, default=_default(parameter.default))
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name not in ("self", "cls", "_cls", "_head_of", "_row")
+        and not (parameter.name.startswith("_") and parameter.kind is parameter.KEYWORD_ONLY)
     ]
     return str(inspect.Signature(parameters))
 
