@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -12,17 +11,16 @@ from nlpmt.batch import Batch, HeadOutput, Outputs
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.data.dataset import Dataset
 from nlpmt.kinds.shared import sections
+from nlpmt.kinds.shared.numbers import NumberOverview, check_number
 from nlpmt.kinds.shared.sequence_export import problem_types, sequence_form
 from nlpmt.metrics import Metric
 from nlpmt.metrics.numbers import REGRESSION_METRICS
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Encoded, Head, ScorerHead, SequenceScorer
 from nlpmt.tasks import Declaration, Task, register_kind
 from nlpmt.tasks.hf_export import ExportForm
-from nlpmt.tasks.missing import markers_of, remedy_for
-from nlpmt.tasks.overview import Constant, Overview, Splits
+from nlpmt.tasks.overview import Constant
 from nlpmt.tasks.texts import check_texts, encode_texts, with_labels
 
-_NOT_MEASURED = (-1, -9, -99, -100, -999, -9999)
 _REACH = 20  # a new head reads vectors of about unit size, and fine-tuning moves its weights only a little
 
 
@@ -46,25 +44,7 @@ class RegressionDeclaration(Declaration):
     usual_columns = {**Declaration.usual_columns, "label": ("label", "score")}
 
 
-class NumberOverview(Overview):
-    has_classes = False
-
-    def counted(self, example: Example) -> Iterable[tuple[str, str]]:
-        return [(f"{example.label:g}", example.where)] if example.label in _NOT_MEASURED else ()
-
-    def facts(self, splits: Splits) -> Iterable[str]:
-        for split, data in splits.items():
-            if data.summary.labelled:
-                values = data.column("labels")
-                yield f"The {split} labels: from {values.min():g} to {values.max():g}, mean {values.mean():.4g}."
-
-    def scoring_warnings(self, splits: Splits) -> Iterable[str]:
-        for data in splits.values() if self.task.declaration and not markers_of(self.task.declaration) - {""} else ():
-            values = np.unique(data.column("labels")) if data.summary.labelled else np.zeros(0)
-            if (len(values) > 3 or (values % 1).any()) and values[0] in _NOT_MEASURED and values[1] >= 0:
-                marker = f"{values[0]:g}"
-                yield f"{data.summary.label_places[marker]}: {marker} is the only negative label. {remedy_for(marker)}"
-
+class RegressionOverview(NumberOverview):
     def constants(self, train: Dataset) -> Iterable[Constant]:
         mean = float(train.column("labels").mean())
         yield f"the mean, {mean:.4g}", mean
@@ -84,19 +64,13 @@ class RegressionTask(Task):
     declared_with = RegressionDeclaration
     report_section = sections.Numbers()
     exportable = True
-    _overview = NumberOverview
+    _overview = RegressionOverview
     _yields_name = False
     metrics: Sequence[str] = ("corr", "pearsonr", "spearmanr")
 
     def check(self, example: Example, split: str) -> None:
         check_texts(example, split)
-        if example.label is not None:
-            try:
-                example.label = float(example.label)
-            except (TypeError, ValueError):
-                example.fail(f"the label {example.label!r} is not a number")
-            if not math.isfinite(example.label):
-                example.fail(f"the label {example.label} is not a finite number")
+        check_number(example)
 
     def cautions(self, sample: Iterable[Example]) -> Iterable[str]:
         labels = [example.label for example in sample if isinstance(example.label, float)]  # a subclass may have others

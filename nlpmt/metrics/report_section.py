@@ -15,6 +15,7 @@ class ReportSection:
 
     error_is_confidence = True
     """`error` is the model's confidence in a wrong prediction. When off, it is a distance from the gold."""
+    _by_rank = False  # predictions have another scale than the gold, so an error is the distance between their ranks
 
     def unit(self, line: Line) -> Hashable | None:
         """Examples with one unit are resampled together, since their scores depend on each other. None is alone."""

@@ -50,6 +50,7 @@ class SectionReader:
         self._pairs: Counter[tuple[Any, Any]] = Counter()
         self._named: list[str] = []
         self._errors: list[tuple[int, float, list[str], str, str]] = []
+        self._sides: list[tuple[float, float]] = []
 
     def add(self, line: Line) -> None:
         section, position = self.section, len(self._units)
@@ -58,7 +59,9 @@ class SectionReader:
         self._pairs.update(pair for pair in section.confusions(line))
         if not position and self._pairs:
             self._named = list(line.get("probabilities", ()))
-        if size := float(section.error(line)):
+        if section._by_rank:
+            self._sides.append((line["label"], line["prediction"]))
+        if size := float(section._by_rank or section.error(line)):
             texts, gold, predicted = section.describe(line)
             shown = list(map(str, filter(None, texts)))
             self._errors.append((position, size, shown, _in_words(gold), _in_words(predicted)))
@@ -70,9 +73,16 @@ class SectionReader:
             self._units,
             [str(label) for label in (self._named if seen <= set(self._named) else sorted(seen))],
             [(str(gold), str(predicted), count) for (gold, predicted), count in self._pairs.items()],
-            self._errors,
+            self._ranked_errors() if self._sides else self._errors,
             self.section.error_is_confidence,
         )
+
+    def _ranked_errors(self) -> list[tuple[int, float, list[str], str, str]]:
+        """As a share of the examples. Equal values share the mean of their ranks."""
+        from scipy.stats import rankdata  # takes a second
+
+        gaps = np.abs(np.subtract(*rankdata(self._sides, axis=0).T)) / len(self._sides)
+        return [(own[0], gap, *own[2:]) for own, gap in zip(self._errors, gaps.tolist(), strict=True) if gap]
 
 
 def apply_section(section: ReportSection, lines: Iterable[Line]) -> ExampleStats:

@@ -50,6 +50,11 @@ class Numbers(ReportSection):
         return abs(line["prediction"] - line["label"])
 
 
+class RankedNumbers(ReportSection):
+    error_is_confidence = False
+    _by_rank = True
+
+
 class Tags(ReportSection):
     """A sentence's error is that of its worst word."""
 
