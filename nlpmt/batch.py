@@ -176,6 +176,16 @@ def gather(results: Sequence[HeadOutput]) -> HeadOutput:
     )
 
 
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """The tensors of consecutive batches, as one."""
+    names = (name for name, column in batches[0].items() if isinstance(column, Tensor | Ragged))
+    return {name: _concatenate(name, batches) for name in names}
+
+
+def values_of(column: Tensor | Ragged) -> Tensor:
+    return column.values if isinstance(column, Ragged) else column
+
+
 def _concatenate(name: str, shards: Sequence[Outputs]) -> Tensor | Ragged:
     columns = [outputs[name] for outputs in shards if name in outputs]
     if not isinstance(columns[0], Ragged):

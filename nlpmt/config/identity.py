@@ -66,7 +66,8 @@ def loaded_weights(config: Config) -> list[object]:
 
 def default_run_name(config: Config) -> str:
     """The tasks and a hash of the settings, so that a repeated command resumes and a changed one starts afresh."""
-    files = {task: (own.train, own.val) for task, own in config.declarations.items() if task in config.task_options}
+    declared = ((task, own) for task, own in config.declarations.items() if task in config.task_options)
+    files = {task: (own.train, own.val, *own._other_paths().values()) for task, own in declared}
     facts = [chosen_settings(config), files, *loaded_weights(config)]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
     lists = [_in_short(config, tasks) for tasks in dict.fromkeys((config.pretrain_tasks, config.target_tasks)) if tasks]

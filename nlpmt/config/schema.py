@@ -239,6 +239,10 @@ class DeclarationKeys:
     fold: int = run_key(0, "The fold that is held out for validation, counted from 0.", low=0)
     _head_of: HeadSet | None = field(default=None, kw_only=True)
 
+    def _other_paths(self) -> dict[str, str]:
+        """The files that a kind's own keys name, by key."""
+        return {}
+
 
 def heads_by_task(declarations: Mapping[str, DeclarationKeys]) -> dict[str, tuple[str, ...]]:
     sets = (own._head_of for own in declarations.values() if own._head_of)

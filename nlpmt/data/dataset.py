@@ -3,7 +3,7 @@
 import hashlib
 import json
 import mmap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -157,6 +157,8 @@ class Split:
 class Dataset(Split):
     """Random access to a written split."""
 
+    corpus: "Dataset | None" = None  # the documents among which its examples are searched for
+
     def __init__(self, path: Path, summary: Summary, first: int = 0) -> None:
         """If the file holds only a slice of a split, `first` is the position at which the slice starts."""
         self.summary, self._first = summary, first
@@ -178,6 +180,9 @@ class Dataset(Split):
     def mean_tokens(self) -> float:
         return self.summary.tokens / len(self)
 
+    def sequence_counts(self) -> np.ndarray:
+        return np.concatenate([chunk["sequence_lengths"].value_lengths().to_numpy() for chunk in self._chunks])
+
     def batch(self, positions: Sequence[int] | np.ndarray) -> Batch:
         """The examples at these positions, in that order."""
         rows = pa.concat_batches([self._chunks[at // CHUNK].slice(at % CHUNK, 1) for at in map(int, positions)])
@@ -190,6 +195,12 @@ class Dataset(Split):
             "info": [json.loads(text) for text in rows["info"].to_pylist()],
             **{name: _tensor(rows[name]) for name in rows.schema.names if name not in _NOT_TENSORS},
         }
+
+    def examples(self, positions: Iterable[int]) -> Iterator[Example]:
+        for at in map(int, positions):
+            yield Example.from_json(self._chunks[at // CHUNK]["examples"][at % CHUNK].as_py())
+            if not at % CHUNK:
+                self._release_pages()
 
     def column(self, name: str) -> np.ndarray:
         """A tensor that is one number for each example, or `input_hash`."""

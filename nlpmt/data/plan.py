@@ -3,7 +3,7 @@
 import math
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, count, islice, repeat
 from typing import NamedTuple
@@ -27,6 +27,11 @@ class Stream:
     @property
     def steps_per_epoch(self) -> int:
         return math.ceil(len(self.positions) / self.update_size)
+
+    def epoch(self, key: int) -> Callable[[int], np.ndarray]:
+        """From a step of the epoch that has this key to its positions."""
+        order = self.positions[np.argsort(child_keys(key, self.positions))]
+        return lambda step: order[step * self.update_size : (step + 1) * self.update_size]
 
 
 class Part(NamedTuple):
@@ -78,15 +83,13 @@ class BatchPlan:
 
     def updates(self, start: int = 0) -> Iterator[Update]:
         """The updates from step `start` on. Their parts are in the order of the streams."""
-        orders: dict[str, tuple[int, np.ndarray]] = {}
+        epochs: dict[str, tuple[int, Callable[[int], np.ndarray]]] = {}
 
         def part(stream: Stream, taken: int) -> Part:
             epoch, step = divmod(taken, stream.steps_per_epoch)
-            if stream.task not in orders or orders[stream.task][0] != epoch:
-                keys = child_keys(stable_key(self.seed, self.phase, stream.task, epoch), stream.positions)
-                orders[stream.task] = epoch, stream.positions[np.argsort(keys)]
-            first = step * stream.update_size
-            return Part(stream.task, orders[stream.task][1][first : first + stream.update_size])
+            if stream.task not in epochs or epochs[stream.task][0] != epoch:
+                epochs[stream.task] = epoch, stream.epoch(stable_key(self.seed, self.phase, stream.task, epoch))
+            return Part(stream.task, epochs[stream.task][1](step))
 
         for sampled in islice(self._sampled_tasks(), start, None):
             yield tuple(part(stream, taken) for stream, taken in sampled)

@@ -18,13 +18,14 @@ from nlpmt.errors import DataError
 from nlpmt.inference.stored import StoredRun
 from nlpmt.parallel import Strategy
 from nlpmt.parallel.gpu import kernel_settings
-from nlpmt.tasks import Task
+from nlpmt.tasks import Declaration, Task
 from nlpmt.tasks.base import overview_of, per_class_of
 from nlpmt.tasks.groups import joined
 from nlpmt.tasks.inputs.fields import Fields
 from nlpmt.tasks.preparation import tokenise
 from nlpmt.training import evaluation
 from nlpmt.training.memory import for_prediction, memory_advice
+from nlpmt.training.whole_split import EmbeddedCorpora
 
 Warn = Callable[[str], None]
 Line = dict[str, Any]
@@ -52,7 +53,7 @@ def predict(
 
     with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, tasks[0]) as strategy:
         paths = {task: Path(scratch, f"inputs-{number}.arrow") for number, task in enumerate(tasks)}
-        rows = _in_step(tasks, examples)
+        rows, corpus, corpora = _in_step(tasks, examples), _corpus(run, tasks[0], scratch, warn), EmbeddedCorpora()
         stretch = evaluation.stretch_size(strategy, tasks[0])  # so that it rounds as in the run
         while some := list(islice(rows, stretch)):
             datasets = {}
@@ -61,18 +62,29 @@ def predict(
                     summary = tokenise(task, tokenizer, iter(own), path, "inputs", all(map(task.has_gold, own)))
                 # A stretch has no score of its own.
                 datasets[task.name] = Dataset(path, replace(summary, labelled=False), first=done)
+                datasets[task.name].corpus = corpus
                 truncated[task] += summary.truncated
             model = run.model(*tasks)
             if not done:
                 strategy.prepare(model)
             with kernel_settings(strategy.setup.precision):  # not around the caller's own code
-                evaluation.evaluate_together(model, strategy, tasks, joined(datasets, by_row=False), None, handlers)
+                data = joined(datasets, by_row=False)
+                evaluation.evaluate_together(model, strategy, tasks, data, each_batch=handlers, corpora=corpora)
             yield from zip(*map(lines, tasks), strict=True)
             done += len(some)
             for path in paths.values():
                 path.unlink()  # still mapped, so it must not be written over
     for task in tasks:
         _report(task, tokenizer.max_length, truncated[task], done, warn)
+
+
+def _corpus(run: StoredRun, task: Task, scratch: str, warn: Warn) -> Dataset | None:
+    if (documents := task._corpus()) is None:
+        return None
+    with storage.naming(path := Path(scratch, "corpus.arrow")):
+        summary = tokenise(task, tokenizer := run.tokenizer(task), documents, path, "corpus")
+    _report(task, tokenizer.max_length, summary.truncated, summary.examples, warn, "documents")
+    return Dataset(path, summary)
 
 
 def _in_step(tasks: Sequence[Task], examples: Sequence[Iterator[Example]]) -> Iterator[tuple[Example, ...]]:
@@ -134,13 +146,15 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
         with storage.naming(path):
             summary = tokenise(task, tokenizer, task._collated(labelled(), trains=False), path, "inputs")
         if not summary.examples:
-            declared = task.declaration and task.declaration.label
-            column = repr(declared) if isinstance(declared, str) else Fields(task).choice_of("label")
+            key = "label" if "label" in (task.declared_with or Declaration).shared_keys else "text_b"
+            declared = getattr(task.declaration, key, None)
+            column = repr(declared) if isinstance(declared, str) else Fields(task).choice_of(key)
             raise NoLabels(
                 f"{first.where}: there is no label, so nothing can be scored. Give the labels in the column "
                 f"{column}, or use predict."
             )
         model, data = run.model(task), Dataset(path, summary)
+        data.corpus = _corpus(run, task, scratch, warn)
         strategy.prepare(model)
         task.get_metrics(reset=True)  # an earlier call may have been interrupted
         with kernel_settings(strategy.setup.precision):
@@ -163,7 +177,7 @@ def _started(run: StoredRun, task: Task) -> Iterator[Strategy]:
         yield strategy
 
 
-def _report(task: Task, max_length: int, cut: int, total: int, warn: Warn) -> None:
+def _report(task: Task, max_length: int, cut: int, total: int, warn: Warn, what: str = "examples") -> None:
     if cut:
         per_text = f" and max_seq_len = {limit}" if (limit := task.options.inputs.max_seq_len) else ""
-        warn(f"{task.name}: {cut:,} of {total:,} examples were truncated, by max_length = {max_length}{per_text}.")
+        warn(f"{task.name}: {cut:,} of {total:,} {what} were truncated, by max_length = {max_length}{per_text}.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from nlpmt.batch import Batch, HeadOutput, Ragged, size
+from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged, size, values_of
 from nlpmt.errors import ConfigError, RunError, UserError
 from nlpmt.hashing import stable_key
 from nlpmt.joint_batch import LOSSES, HeadView, rows_of, spread
@@ -17,6 +17,7 @@ from nlpmt.model.head import Encoded, Head, module_key
 from nlpmt.model.layout import Layout
 from nlpmt.model.randomness import DropoutKeys, key_dropout, seeded, using_keys
 
+GRADIENT_OF = "gradient of "  # before an output's name, a column of a batch: the gradient of the update's loss there
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -34,6 +35,7 @@ class ForwardSpec:
     heads: tuple[str, ...] = ()
     scales: tuple[float, ...] = ()
     only_counts: bool = False  # the encoder does not run, and of the result only the heads' loss counts hold
+    whole_update: bool = False  # this one pass holds all of an update, and so can add the head's loss over it
 
     @property
     def branches(self) -> tuple[str, ...]:
@@ -97,7 +99,17 @@ class MultiTaskModel(nn.Module):
                 result = self._run_heads(layers, layout, batch, spec)
             else:
                 result = _checked(branches[0](layers, layout, batch), spec.head, size(batch))
-        return self._with_gradient(result, spec, device)
+        if spec.whole_update:
+            loss, count, _ = self.loss_over_update(spec.head, result.outputs, batch)
+            result = HeadOutput(result.loss_sum + loss, result.loss_count + count, result.outputs)
+        return self._with_gradient(_with_cached_gradients(result, batch), spec, device)
+
+    def loss_over_update(self, head: str, outputs: Outputs, batch: Batch) -> HeadOutput:
+        """Without outputs."""
+        found = self.branch(head).head.loss_over_update(outputs, batch)
+        if not (isinstance(found, tuple) and len(found) == 2):
+            raise RunError(f"The loss_over_update of {head} must return a loss sum and its count.")
+        return HeadOutput(*found, {})
 
     def _run_heads(self, layers: list[Tensor], layout: Layout, batch: Batch, spec: ForwardSpec) -> HeadOutput:
         """Each head gets the examples and sequences that it would have alone."""
@@ -115,11 +127,12 @@ class MultiTaskModel(nn.Module):
 
     def _run_head(self, view: HeadView, layers: list[Tensor], layout: Layout, spec: ForwardSpec) -> HeadOutput:
         branch, batch = self.branch(view.head), view.batch
-        if type(branch.head).prepare is not Head.prepare:
-            raise ConfigError(
-                f"{view.head} cannot share a text with other heads: its head changes the encoder's input in prepare. "
-                "Declare it as a task of its own, and train both in pretrain_tasks."
-            )
+        for method, does in (("prepare", "changes the encoder's input"), ("loss_over_update", "compares examples")):
+            if getattr(type(branch.head), method) is not getattr(Head, method):
+                raise ConfigError(
+                    f"{view.head} cannot share a text with other heads: its head {does} in {method}. "
+                    "Declare it as a task of its own, and train both in pretrain_tasks."
+                )
         if (rows := view.sequences if layout.cls_only else view.tokens) is not None:
             layers = [layer.index_select(0, rows) for layer in layers]
             layout = Layout(batch["sequence_lengths"], layout.device, layout.packed, layout.cls_only)
@@ -138,11 +151,8 @@ class MultiTaskModel(nn.Module):
         loss = result.loss_sum
         if not torch.is_grad_enabled() or (isinstance(loss, Tensor) and loss.requires_grad):
             return result
-        if (trainable := self.trainable_parameters(spec)) and loss != 0:
-            raise RunError(
-                f"The head of {spec.head} gave a loss sum of {float(loss):g} that has no gradient. Return the tensor "
-                "itself, without float(), item() or detach()."
-            )
+        if trainable := self.trainable_parameters(spec):
+            require_zero(loss, spec.head)
         anchor = trainable[-1].sum() if trainable else torch.zeros((), device=device, requires_grad=True)
         return result._replace(loss_sum=anchor * 0.0 + loss)
 
@@ -203,6 +213,24 @@ class MultiTaskModel(nn.Module):
             raise UserError(f"The checkpoint {source} holds {extra[0]}, for which this model has no place. {advice}")
         for name, tensor in wanted.items():
             tensor.copy_(saved[name])
+
+
+def require_zero(loss: Tensor | float, head: str) -> None:
+    """For a loss sum that has no gradient."""
+    if loss != 0:
+        raise RunError(
+            f"The head of {head} gave a loss sum of {float(loss):g} that has no gradient. Return the tensor "
+            "itself, without float(), item() or detach()."
+        )
+
+
+def _with_cached_gradients(result: HeadOutput, batch: Batch) -> HeadOutput:
+    """Add a term whose gradient at each output is the one that the batch holds for it."""
+    total = result.loss_sum
+    for name, column in result.outputs.items():
+        if GRADIENT_OF + name in batch and values_of(column).requires_grad:
+            total = total + (values_of(column).float() * values_of(batch[GRADIENT_OF + name])).sum()
+    return result._replace(loss_sum=total)
 
 
 def _checked(result: HeadOutput, head: str, examples: int) -> HeadOutput:

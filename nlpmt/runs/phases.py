@@ -32,6 +32,7 @@ from nlpmt.training.metrics_log import MetricsLog
 from nlpmt.training.phase import Phase
 from nlpmt.training.progress import Progress
 from nlpmt.training.trainer import Trainer
+from nlpmt.training.whole_split import EmbeddedCorpora
 
 
 class Experiment:
@@ -241,22 +242,27 @@ class Experiment:
         hashes = self.strategy.on_main(lambda: model.sha256_by_head(heads))
         self.strategy.prepare(model)
         evaluated = (name for name in plan.evaluated if plan.tasks[name].head_name in heads)
+        evaluate = partial(self._evaluate, model, {})
         for owner, names in self.config.together(evaluated).items():
             log.info("Evaluating %s with %s.", ", ".join(names), checkpoint)
             tasks = {name: plan.data[name] for name in names}
             for split in (split for split in plan.eval_splits if split in plan.splits[names[0]]):
                 write = is_main and split in self.config.write_preds
                 with memory_advice(setup, f"in the evaluation of {owner}", for_evaluation(setup, plan.tasks[names[0]])):
-                    scores = results.score(tasks, split, partial(self._evaluate, model), write)
+                    scores = results.score(tasks, split, evaluate, write)
                 for name, data in tasks.items() if is_main else ():
                     head = data.task.head_name
                     results.add(data, split, scores[name], checkpoint, hashes[head], model.branch(head).mix)
 
     def _evaluate(
-        self, model: MultiTaskModel, datasets: Mapping[str, Dataset], handlers: Mapping[str, Handler]
+        self,
+        model: MultiTaskModel,
+        corpora: EmbeddedCorpora,
+        datasets: Mapping[str, Dataset],
+        handlers: Mapping[str, Handler],
     ) -> dict[str, Score]:
         tasks = [self.run_plan.tasks[name] for name in datasets]
-        return evaluate_together(model, self.strategy, tasks, joined(datasets), each_batch=handlers)
+        return evaluate_together(model, self.strategy, tasks, joined(datasets), each_batch=handlers, corpora=corpora)
 
     def _model(self, heads: Sequence[str], checkpoint: Checkpoint | None, loaded: Sequence[str]) -> MultiTaskModel:
         """A fresh model, so that no phase sees another's updates, with the encoder and `loaded` from a checkpoint."""

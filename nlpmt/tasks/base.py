@@ -29,6 +29,7 @@ from nlpmt.tasks.overview import Overview
 from nlpmt.tasks.published import download_command, supplier
 from nlpmt.tasks.vectors import SplitVectors
 
+SPLITS = ("train", "val", "test")
 _EXAMPLES_PER_RECORD = 1 << 24
 FROM_MODEL = "_from_model"  # the entry of a survey that holds what `_read_model` gave
 
@@ -91,6 +92,7 @@ class Task:
     _embeds = False  # an evaluation embeds each distinct sequence once, and then calls `_compare`
     _independent_sequences = False  # each is trained on as an example, and an example's outputs are the sums of theirs
     _yields_name = True  # if built in, to a user's task or kind of that name; those of the first release do not
+    _reads_also: Sequence[str] = ()  # the entries of `file_sets`, beside the splits, that its examples depend on
     _cannot_share = ""  # why it cannot be one of several heads on a text
     _from_model: Mapping[str, Any] = {}  # what `_read_model` gave when its head was new
     _first_data_rules = False  # as in `Config`
@@ -134,6 +136,7 @@ class Task:
             if all((self.data_dir / file.path).exists() for file in files):
                 return files
         remedy = "leave test out of write_preds" if split == "test" else "choose other tasks"
+        remedy = f"set {key_path(self, split)}" if self.declaration and split not in SPLITS else remedy
         if not offered:
             raise DataError(f"The task {self.name} has no {split} split. Give it one, or {remedy}.")
         absent = [next(file.path for file in files if not (self.data_dir / file.path).exists()) for files in offered]
@@ -225,6 +228,14 @@ class Task:
         if own != lent:
             log.warning("%s reads the labels %s of %s as %s.", self.name, lent, lender.name, own)
         return {}
+
+    def _examples_per_class(self, update_size: int) -> int | None:
+        """For a kind whose updates must hold several examples with each value of the tensor `labels`: how many."""
+        return None
+
+    def _corpus(self) -> Iterator[Example] | None:
+        """The documents that every split is searched in, ready for `encode`."""
+        return None
 
     def _collated(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
         """For a kind that joins rows: from a split's checked examples to those that are trained on, or else scored.
@@ -368,6 +379,12 @@ def trained_as(task: Task) -> str:
 def key_path(task: Task, key: str) -> str:
     """Where a config sets this key of the task's declaration."""
     return declared_at(task.name, task.declaration, key)
+
+
+def other_files(task: Task) -> list[DataFile]:
+    """Those that belong to no one split, such as a corpus."""
+    names = (name for name in task._reads_also if any(name in files for files in task.file_sets))
+    return [file for name in names for file in task.files(name)]
 
 
 def tally_of(task: Task) -> dict[str, list[Any]]:

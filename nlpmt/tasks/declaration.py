@@ -16,7 +16,7 @@ from nlpmt.data.readers import literals
 from nlpmt.data.readers.record import ABSENT
 from nlpmt.data.readers.views import Nulled, Replaced
 from nlpmt.errors import BadRow, ConfigError, DataError
-from nlpmt.tasks.files import Reader, gold, identifier
+from nlpmt.tasks.files import DataFile, Reader, gold, identifier
 from nlpmt.tasks.missing import USUAL_MARKERS, is_marker, markers_of, remedy_for
 
 _LISTED_TEXTS = re.compile(r"""\s*\[['"].*(?:['"],? ['"].*|['"]\]\s*)""", re.DOTALL)
@@ -101,6 +101,10 @@ class Declaration(DeclarationKeys):
     def _regrouped(self, records: Iterator[Record]) -> Iterator[Record]:
         """For a kind whose example may take up several records of a file, or a part of one."""
         return records
+
+    def _other_file(self, path: str) -> DataFile:
+        """How one of `_other_paths` is read."""
+        raise NotImplementedError
 
     def optional_columns(self) -> Mapping[str, Sequence[str]]:
         """Beside `usual_columns`: those that `complete` reads only where a record has them."""

@@ -162,12 +162,13 @@ def declare(name: str, declaration: Declaration, base: type[DeclaredTask] = Decl
     refuse_label_as_input(d, name)
     if holds_out(d):
         paths["val"] = paths["train"]
+    files = {split: [DataFile(path, d, dialect_of(d), reader_of(d))] for split, path in paths.items()}
     members = {
         **d.task_attributes(),
         "name": name,
         "declaration": d,
         "hub": Hub(),
-        "file_sets": [{split: [DataFile(path, d, dialect_of(d), reader_of(d))] for split, path in paths.items()}],
+        "file_sets": [files | {key: [d._other_file(path)] for key, path in d._other_paths().items()}],
         "metrics": d.metrics or kind.metrics,
         "val_is_ordered": True,  # a user's file may well be sorted
     }
@@ -193,7 +194,7 @@ def _check_files(name: str, d: Declaration, paths: dict[str, str]) -> None:
             raise ConfigError(f"tasks.{name}.{key} applies to tables, and {first} is not one. Remove it.")
     if shared_value(d, "sheet") and not any(extension(path) in workbook.EXTENSIONS for path in paths.values()):
         raise ConfigError(f"tasks.{name}.sheet applies to workbooks, and none of its files is one. Remove it.")
-    for split, path in paths.items():
+    for split, path in (paths | d._other_paths()).items():
         if path.startswith((SCHEME, "http:", "https:")):
             try:
                 Address.parse(path)

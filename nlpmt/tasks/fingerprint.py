@@ -15,7 +15,7 @@ from nlpmt.data import Example
 from nlpmt.errors import DataError
 from nlpmt.hashing import digest, file_digest
 from nlpmt.registry import plugin_classes
-from nlpmt.tasks.base import Task
+from nlpmt.tasks.base import Task, other_files
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -37,7 +37,11 @@ class Fingerprint:
                 content.update(example.to_json().encode())
             self._example_digests[split] = content.hexdigest()
             source += [[content.hexdigest(), *map(_source, self._foreign)], task.skipped_rows]
-        return self.name(split, source, list(task.labels), *more)
+        return self.name(split, source, list(task.labels), *map(self.of_file, self._other_files()), *more)
+
+    def corpus_key(self, *more: object) -> str:
+        files = [self.of_file(file.path) for file in self.task.files("corpus")]
+        return self.name("corpus", files, *map(_source, self._foreign), *more)
 
     def name(self, title: str, *content: object) -> str:
         task = self.task
@@ -71,7 +75,7 @@ class Fingerprint:
                 yield example
 
         if self._files(split) or expected is None:
-            with self.unchanged(self._files(split)):
+            with self.unchanged([*self._files(split), *self._other_files()]):
                 yield self.task.checked_examples(split)
             return
         yield (examples := hashed())
@@ -84,6 +88,9 @@ class Fingerprint:
 
     def _files(self, split: str) -> list[str]:
         return [file.path for file in self.task.files(split)] if self.task.declaration or not self._foreign else []
+
+    def _other_files(self) -> list[str]:
+        return [file.path for file in other_files(self.task)]
 
     def _compare(self, names: Iterable[str]) -> None:
         for name in names:

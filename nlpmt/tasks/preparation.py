@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -64,10 +65,10 @@ class TaskData:
         if split not in self.splits:
             withheld = self._withheld_digest() if split == "train" else None
             key = self._fingerprint.key(split, self.tokenizer.fingerprint, self.surveyed, withheld)
-            data = self.splits[split] = self._cache.dataset(key, lambda path: self._tokenise(split, path))
+            data = self.splits[split] = self._dataset(key, lambda path: self._tokenise(split, path))
             self.keys.append(key)
             if split == "test" and 0 < data.summary.unlabelled < len(data):
-                part = self._cache.dataset(f"{key}-labelled", lambda path: self._tokenise(split, path, True))
+                part = self._dataset(f"{key}-labelled", lambda path: self._tokenise(split, path, True))
                 self.labelled_parts[split] = part
             self._report(split, data.summary)
             if split == "train":
@@ -80,7 +81,30 @@ class TaskData:
         if split != "train" or type(self.task)._collated is Task._collated:
             return self[split]
         key = self._fingerprint.key(split, self.tokenizer.fingerprint, self.surveyed, self._withheld_digest(), "scored")
-        return self._cache.dataset(key, lambda path: self._tokenise(split, path, trains=False))
+        return self._dataset(key, lambda path: self._tokenise(split, path, trains=False))
+
+    def _dataset(self, key: str, build: Callable[[Path], Summary]) -> Dataset:
+        data = self._cache.dataset(key, build)
+        if corpus := self.corpus:  # with another, the same examples get other scores
+            own, theirs, data.corpus = data.summary, corpus.summary, corpus
+            own.digest = digest(own.digest, theirs.digest)
+            own.encoding_digest = digest(own.encoding_digest, theirs.encoding_digest)
+        return data
+
+    @cached_property
+    def corpus(self) -> Dataset | None:
+        if (documents := self.task._corpus()) is None:
+            return None
+
+        def build(path: Path) -> Summary:
+            files = [file.path for file in self.task.files("corpus")]
+            with readers_warnings() as warnings, self._fingerprint.unchanged(files):
+                summary = tokenise(self.task, self.tokenizer, documents, path, "corpus")
+            return replace(summary, warnings=warnings)
+
+        data = self._cache.dataset(self._fingerprint.corpus_key(self.tokenizer.fingerprint, self.surveyed), build)
+        self._report("corpus", data.summary)
+        return data
 
     def scored(self, split: str) -> Dataset:
         """The split, or of a partly labelled one the examples that have gold."""
@@ -94,7 +118,8 @@ class TaskData:
             counts = {"skipped_rows": len(found.skipped), "unlabelled": found.unlabelled, "withheld": found.withheld}
             splits[split] = {"examples": len(data), "truncated": found.truncated, "sha256": found.digest}
             splits[split] |= {name: own for name, own in (counts | {"division": found.division}).items() if own}
-        return {"splits": splits, "files": self._fingerprint.file_digests}
+        corpus = {"corpus": {"examples": len(own), "truncated": own.summary.truncated}} if (own := self.corpus) else {}
+        return {"splits": splits, "files": self._fingerprint.file_digests, **corpus}
 
     def _withheld_digest(self) -> str:
         return digest(sorted(self.withheld))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
-from nlpmt.batch import Batch, Ragged
-from nlpmt.data.dataset import CHUNK, Dataset
+from nlpmt.batch import Ragged
+from nlpmt.data import Example
+from nlpmt.data.dataset import Dataset
 
 VECTORS = "vectors"  # the output of a head that embeds: a `Ragged` with a vector for each sequence
 PREFIX_LENGTHS = "prefix_lengths"  # an optional tensor: for each sequence, how many of its first tokens are not pooled
@@ -29,5 +31,9 @@ class SplitVectors:
     def column(self, name: str) -> np.ndarray:
         return self.data.column(name)[self.positions]
 
-    def batches(self) -> Iterator[Batch]:
-        return (self.data.batch(self.positions[at : at + CHUNK]) for at in range(0, len(self.positions), CHUNK))
+    def examples(self) -> Iterator[Example]:
+        return self.data.examples(self.positions)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [str(example.idx) for example in self.examples()]

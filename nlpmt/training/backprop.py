@@ -13,8 +13,10 @@ from nlpmt.batch import Batch, HeadOutput, size, take
 from nlpmt.joint_batch import LOSSES, by_head, rows_of
 from nlpmt.kernels.sparse_embedding_grads import SparseEmbeddingGrads
 from nlpmt.model import ForwardSpec, MultiTaskModel
+from nlpmt.model.head import has_loss_over_update
 from nlpmt.model.randomness import generators_of
 from nlpmt.parallel import Strategy
+from nlpmt.training import gradient_cache
 
 Gradients = dict[Tensor, Tensor]  # by weight
 
@@ -68,7 +70,10 @@ class Backprop:
 
     def losses(self, part: PartInputs) -> list[LossTerm]:
         """The part's terms from a forward pass alone, with the dropout of `gradient`."""
-        results = [self.strategy.evaluate(batch, part.spec) for batch in part.batches]
+        if self._is_over_update(part.spec):
+            results = gradient_cache.forward(self.model, self.strategy, part.batches, part.spec)
+        else:
+            results = [self.strategy.evaluate(batch, part.spec) for batch in part.batches]
         if part.spec.heads:
             return _terms(part.batches, results, part.spec.heads)
         return [LossTerm(name, list(part.batches), results) for name in part.scales]
@@ -124,7 +129,12 @@ class Backprop:
     def _train(self, batches: Sequence[Batch], spec: ForwardSpec, factor: float) -> list[HeadOutput]:
         assert len(batches) == 1 or not self.strategy.setup.shards, "the shards are those of the whole part"
         weight = self.scaler.scale(torch.full((), factor, device=self.strategy.device))
+        if self._is_over_update(spec):
+            return gradient_cache.train(self.model, self.strategy, batches, spec, weight)
         return [self.strategy.train(batch, spec, weight, batch is batches[-1]) for batch in batches]
+
+    def _is_over_update(self, spec: ForwardSpec) -> bool:
+        return not spec.heads and has_loss_over_update(self.model.branch(spec.head).head)
 
     def _keep_gradients(self, spec: ForwardSpec) -> list[Tensor]:
         """Some wrappers give an idle head a zero gradient and others None, which an optimizer treats differently."""

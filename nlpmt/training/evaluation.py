@@ -12,7 +12,7 @@ import numpy as np
 from torch import nn
 
 from nlpmt import interrupts
-from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged, gather, size, take
+from nlpmt.batch import Batch, HeadOutput, Outputs, gather, size, take, values_of
 from nlpmt.console import progress
 from nlpmt.data.by_sequence import by_sequence, summed_by_example
 from nlpmt.data.dataset import Dataset
@@ -22,6 +22,7 @@ from nlpmt.joint_batch import by_head
 from nlpmt.model import ForwardSpec
 from nlpmt.parallel import Strategy
 from nlpmt.tasks.base import Task, tally_of, trained_as
+from nlpmt.training.whole_split import EmbeddedCorpora, WholeSplit
 
 SORTED_BATCHES = 64  # so many batches at a time are sorted by length
 TOKENS_PER_PASS = {"cpu": 2048, "cuda": 32768}  # for each replica
@@ -66,6 +67,7 @@ def evaluate_together(
     positions: np.ndarray | None = None,
     each_batch: Mapping[str, Callable[[Outputs, Batch], object]] | None = None,
     before_pass: Callable[[], object] | None = None,
+    corpora: EmbeddedCorpora | None = None,
 ) -> dict[str, Score]:
     """As `evaluate`, for one task or for several heads on one encoder pass. The handlers and scores go by task."""
     before_pass = before_pass or partial(stop_if_asked, strategy)
@@ -76,14 +78,21 @@ def evaluate_together(
         task.name: _Scorer(task, strategy, members[task.name].summary.labelled, (each_batch or {}).get(task.name))
         for task in tasks
     }
-    run, started = _run_by_sequence if tasks[0]._independent_sequences else _run_by_length, time.perf_counter()
-    with progress(f"Evaluating {spec.head if spec.heads else tasks[0].name}", len(positions)) as advance:
-        for rows in in_batches(positions, stretch_size(strategy, tasks[0])):
-            stretch = data.batch(rows)
-            result = run(stretch, strategy, tasks, before_pass, advance)
-            found = by_head(stretch, result.outputs, spec.heads) if spec.heads else {tasks[0].name: (stretch, result)}
-            for name, own in found.items():
-                scorers[name].add(*own)
+    started = time.perf_counter()
+    run = partial(_run_by_length, strategy=strategy, tasks=tasks, before_pass=before_pass)
+    task, at_once = tasks[0], stretch_size(strategy, tasks[0])
+    whole = WholeSplit(task, strategy, at_once, run, {} if corpora is None else corpora)
+    if isinstance(data, Dataset) and (found := whole.evaluate(model, data, positions)):
+        for rows in in_batches(np.arange(len(positions)), at_once):
+            loss = (0.0, 0.0) if rows[0] else found[:2]
+            scorers[task.name].add(data.batch(positions[rows]), HeadOutput(*loss, take(found.outputs, rows)))
+    else:
+        with progress(f"Evaluating {spec.head if spec.heads else task.name}", len(positions)) as advance:
+            for stretch in map(data.batch, in_batches(positions, at_once)):
+                result = run(stretch, advance)
+                parts = by_head(stretch, result.outputs, spec.heads) if spec.heads else {task.name: (stretch, result)}
+                for name, own in parts.items():
+                    scorers[name].add(*own)
     seconds = time.perf_counter() - started
     return {name: scorer.score(seconds) for name, scorer in scorers.items()}
 
@@ -147,10 +156,10 @@ def _tokens_at_once(strategy: Strategy, task: Task, longest: int) -> int:
 
 def _run_by_length(
     stretch: Batch,
+    advance: Callable[..., None],
     strategy: Strategy,
     tasks: Sequence[Task],
     before_pass: Callable[[], object],
-    advance: Callable[..., None],
 ) -> HeadOutput:
     """Run examples of like length together, and return their result in the order given."""
     tokens, spec = stretch["input_ids"].lengths.numpy(), forward_spec(tasks)
@@ -222,6 +231,6 @@ def stop_if_asked(strategy: Strategy, flag: bool = False) -> bool:
 
 
 def _check_finite(result: HeadOutput, task: str, ids: list[object]) -> None:
-    tensors = [column.values if isinstance(column, Ragged) else column for column in result.outputs.values()]
+    tensors = map(values_of, result.outputs.values())
     if not math.isfinite(result.loss_sum) or any(tensor.isnan().any() for tensor in tensors):
         raise RunError(f"{task}: the model's output is not finite, in a batch with the example {ids[0]}.")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nlpmt.config import Config, TrainOptions, loss_scales, task_weights
+from nlpmt.data.class_stream import ClassStream
+from nlpmt.data.dataset import Dataset
 from nlpmt.data.plan import BatchPlan, Stream
 from nlpmt.errors import ConfigError
 from nlpmt.run_files import PRETRAIN, target_phase_name
@@ -114,4 +116,7 @@ def _stream(group: TaskGroup, key: str, accumulation_steps: int) -> Stream:
     positions = group.training_rows.fraction(fraction := getattr(group.options, key))
     if not len(positions):
         raise ConfigError(f"{key} = {fraction} keeps none of the {len(group['train'])} examples of {group.name}.")
-    return Stream(group.name, positions, group.options.batch_size * accumulation_steps)
+    update_size, data = group.options.batch_size * accumulation_steps, group["train"]
+    if not (isinstance(data, Dataset) and (per_class := group.tasks[0]._examples_per_class(update_size))):
+        return Stream(group.name, positions, update_size)
+    return ClassStream(group.name, positions, update_size, data.column("labels")[positions], per_class)
