@@ -202,7 +202,7 @@ class MetricLearningTask(EmbeddingTask):
 def _gold(example: Example) -> dict[str, int]:
     if example.label is None:
         return {}
-    return {"labels": stable_key(label_key(example.label)) >> 1, "text_key": text_key(example.text)}
+    return {"labels": stable_key(label_key(example.label)), "text_key": text_key(example.text)}
 
 
 def neighbours(

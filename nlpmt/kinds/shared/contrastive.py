@@ -13,8 +13,8 @@ _SCORES_AT_ONCE = 1 << 20
 
 
 def text_key(text: str) -> int:
-    """Equal for duplicates: texts that differ at most in letter case and spacing. It fits an int64."""
-    return stable_key(" ".join(text.casefold().split())) >> 1
+    """Equal for duplicates: texts that differ at most in letter case and spacing."""
+    return stable_key(" ".join(text.casefold().split()))
 
 
 def summed_in_blocks(loss_of: Callable[[Tensor], Tensor], anchors: Tensor, candidates: int) -> Tensor:
