@@ -34,7 +34,7 @@ class MetricLearningDeclaration(EmbeddingDeclaration):
     shared_keys = ("label",)
 
     examples_per_class: int = run_key(
-        4, "How many examples of a class an update holds together; at most half of it.", low=2, binds_head=False
+        4, "How many examples of a class an update holds together; at most half of it.", low=2, shapes_weights=False
     )
 
 

@@ -32,16 +32,16 @@ class RetrievalDeclaration(EmbeddingDeclaration):
     )
     relevance: Column | None = run_key(None, "The column of grades; 0 is not relevant.", low=0)
     corpus: str | None = resumable_key(
-        None, "The file of documents to search. The splits then name documents by id.", binds_head=False
+        None, "The file of documents to search. The splits then name documents by id.", shapes_weights=False
     )
     queries: str | None = resumable_key(
-        None, "The file of queries. The splits then name queries by id, as qrels do.", binds_head=False
+        None, "The file of queries. The splits then name queries by id, as qrels do.", shapes_weights=False
     )
     document_prefix: str | None = run_key(
         None, "Stands before each document; none is the model's own prompt.", may_be_empty=True
     )
     ignore_identical_ids: bool = run_key(
-        False, "A query never finds the document that has its own id, as ArguAna and Quora need.", binds_head=False
+        False, "A query never finds the document that has its own id, as ArguAna and Quora need.", shapes_weights=False
     )
 
     def __call__(self, record: Record) -> Iterator[Example]:
