@@ -9,9 +9,11 @@ from nlpmt.kinds.causal_lm import CausalLMTask
 from nlpmt.kinds.classification import ClassificationTask
 from nlpmt.kinds.extractive_qa import ExtractiveQATask
 from nlpmt.kinds.masked_lm import MaskedLMTask
+from nlpmt.kinds.metric_learning import MetricLearningTask
 from nlpmt.kinds.multilabel import MultilabelTask
 from nlpmt.kinds.multiple_choice import MultipleChoiceTask
 from nlpmt.kinds.regression import RegressionTask
+from nlpmt.kinds.retrieval import RetrievalTask
 from nlpmt.kinds.span_classification import SpanClassificationTask
 from nlpmt.kinds.tagging import TaggingTask
 from nlpmt.metrics import Metric, ReportSection
@@ -48,6 +50,7 @@ __all__ = [
     "Logger",
     "MaskedLMTask",
     "Metric",
+    "MetricLearningTask",
     "MultilabelTask",
     "MultipleChoiceTask",
     "Outputs",
@@ -55,6 +58,7 @@ __all__ = [
     "Record",
     "RegressionTask",
     "ReportSection",
+    "RetrievalTask",
     "RunError",
     "SpanClassificationTask",
     "Strategy",

@@ -2,11 +2,12 @@
 
 import math
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset, write_dataset
 from nlpmt.errors import ConfigError, RunError, suggest
 from nlpmt.model import Backbone, Encoder, ForwardSpec, MultiTaskModel, seeded
+from nlpmt.model.head import has_loss_over_update
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
 from nlpmt.process_state import preserved
 from nlpmt.runs.entry import Files, Overrides, load_config
@@ -35,6 +37,7 @@ __all__ = ["check_task"]
 
 _TOLERANCE = 1e-4
 _OVERFITTED = 0.1  # of the first loss
+_FALLEN = 0.9  # likewise
 _STEPS_BETWEEN_LOOKS = 10
 _TINY_MODELS: Mapping[str, dict[str, Any]] = {
     "BertForPreTraining": {"intermediate_size": 96, "initializer_range": 0.05},
@@ -61,7 +64,8 @@ def check_task(
     name of one of that config's tasks, which brings its own data and head settings.
 
     On its first training examples this checks that the forward pass leaves the metrics alone; that outputs and
-    gradients, with dropout on, do not depend on the replica count; that the examples can be overfitted (on `replicas`
+    gradients, with dropout on, do not depend on the replica count, with any `loss_over_update` computed both in one
+    pass and by gradient caching; that the examples can be overfitted (on `replicas`
     threads); that the metrics are in range, show it, and do not depend on batching; and, for a declared task, that a
     report can use its predictions. Without `input_module` it builds a tiny model, and needs no download.
     """
@@ -77,16 +81,24 @@ def check_task(
     split = "val" if task.diagnostic else "train"
     with tempfile.TemporaryDirectory() as scratch, seeded(0):
         folder = Path(scratch)
+        rows = _sample(task, split, examples)
+        trained, scored = (list(task._collated(iter(rows), trains)) for trains in (True, False))
+        named = set(_strings([[row.text_b, row.choices] for row in rows]))
+        corpus = [document for document in task._corpus() or () if document.idx in named]
         if input_module:
             backbone = Backbone(EncoderOptions(input_module=str(input_module)))
         else:
-            backbone = _tiny_backbone(folder / "model", task, list(islice(task.checked_examples(split), examples)))
+            backbone = _tiny_backbone(folder / "model", task, trained)
         tokenizer = TaskData(task, backbone, folder).tokenizer
-        sample = list(islice(task.checked_examples(split), examples))
-        summary = write_dataset(folder / "sample", [(sample, task.encode(sample, tokenizer))])
-        data = Dataset(folder / "sample", replace(summary, labelled=True))
+
+        def written(name: str, own: Sequence[Example]) -> Dataset:
+            summary = write_dataset(folder / name, [(own, task.encode(own, tokenizer))])
+            return Dataset(folder / name, replace(summary, labelled=True))
+
+        data, batch = written("scored", scored), written("trained", trained).batch(np.arange(len(trained)))
+        data.corpus = written("corpus", corpus) if corpus else None
         heads = {task.head_name: lambda: task.build_head(backbone)}
-        bench = _Bench(task, data, MultiTaskModel(Encoder(backbone, tokenizer.max_length), heads, 0, "fp32"))
+        bench = _Bench(task, data, batch, MultiTaskModel(Encoder(backbone, tokenizer.max_length), heads, 0, "fp32"))
         bench.check_replicas()
         scores = bench.overfit(max_steps, lr, replicas)
         bench.check_batching(scores)
@@ -97,10 +109,22 @@ def check_task(
         return scores.metrics
 
 
+def _sample(task: Task, split: str, count: int) -> list[Example]:
+    """The first examples; for a task that needs several of each class, the first pairs of its first classes."""
+    if not task._examples_per_class(max(4, count)):
+        return list(islice(task.checked_examples(split), count))
+    classes = defaultdict(list)
+    for example in task.checked_examples(split):
+        classes[tuple(task.holdout_strata(example))].append(example)
+    pairs = (own[at : at + 2] for at in range(0, count, 2) for own in classes.values() if own[at + 1 :])
+    return list(islice(chain.from_iterable(pairs), max(4, count)))
+
+
 class _Bench:
-    def __init__(self, task: Task, data: Dataset, model: MultiTaskModel) -> None:
-        self.task, self.data, self.model = task, data, model
-        self.batch = data.batch(np.arange(len(data)))
+    """`data` is scored, and `batch` holds the same examples as they are trained on."""
+
+    def __init__(self, task: Task, data: Dataset, batch: Batch, model: MultiTaskModel) -> None:
+        self.task, self.data, self.batch, self.model = task, data, batch, model
         self.lines: list[dict[str, Any]] = []  # the predictions behind the last score
 
     def require(self, holds: bool, problem: str) -> None:
@@ -115,7 +139,8 @@ class _Bench:
 
     def score(self, replicas: int = 1, batch_size: int | None = None) -> Score:
         options = self.task.options
-        self.task.options = replace(options, batch_size=batch_size or len(self.data))
+        in_one_update = replace(options.target_training, accumulation_steps=len(self.data))
+        self.task.options = replace(options, batch_size=batch_size or len(self.data), target_training=in_one_update)
         self.lines = []
 
         def keep(out: Outputs, batch: Batch) -> None:
@@ -147,21 +172,25 @@ class _Bench:
             self.require(
                 alone.shape == shared.shape and torch.allclose(alone, shared, 0, _TOLERANCE * scale),
                 f"{name if name.startswith('the') else 'the gradient of ' + name} depends on the number of replicas. "
-                "A head returns a loss sum with its count, treats each example alone, and draws through nn.Dropout.",
+                "A head returns a loss sum with its count, treats each example alone, and draws through nn.Dropout. "
+                "A loss that compares examples belongs in its loss_over_update, which draws nothing.",
             )
 
     def overfit(self, max_steps: int, lr: float, replicas: int) -> Score:
         updater = Updater(self.model, self.strategy(replicas), TrainOptions(lr=lr))
         first = last = self.score()
+        # A contrastive loss has a floor above 0, such as the log of the number of positives.
+        has_floor = has_loss_over_update(self.model.branch(self.task.head_name).head)
+        ceiling = (_FALLEN if has_floor else _OVERFITTED) * first.metrics["loss"]
         for step in range(1, max_steps + 1):
             self.model.eval()  # no dropout, and the key of evaluation: the very batch that is scored is learnt
             part = PartInputs([self.batch], ForwardSpec(self.task.head_name), {self.task.name: 1.0})
             updater([part], min(1.0, step / _STEPS_BETWEEN_LOOKS))
             if step % _STEPS_BETWEEN_LOOKS == 0:
                 last = self.score()
-                if last.metrics["loss"] <= _OVERFITTED * first.metrics["loss"] and self.shows_it(first, last):
+                if last.metrics["loss"] <= ceiling and self.shows_it(first, last):
                     return last
-        fell = last.metrics["loss"] <= _OVERFITTED * first.metrics["loss"]
+        fell = last.metrics["loss"] <= ceiling
         problem = "the loss falls, but the metrics do not show it" if fell else "the loss does not fall far enough"
         change = f"from {first.metrics} to {last.metrics} in {max_steps} steps"
         raise AssertionError(f"{self.task.name}: {problem}: {change}.")

@@ -180,9 +180,6 @@ class Dataset(Split):
     def mean_tokens(self) -> float:
         return self.summary.tokens / len(self)
 
-    def sequence_counts(self) -> np.ndarray:
-        return np.concatenate([chunk["sequence_lengths"].value_lengths().to_numpy() for chunk in self._chunks])
-
     def batch(self, positions: Sequence[int] | np.ndarray) -> Batch:
         """The examples at these positions, in that order."""
         rows = pa.concat_batches([self._chunks[at // CHUNK].slice(at % CHUNK, 1) for at in map(int, positions)])

@@ -103,7 +103,7 @@ class ClassOverview(EmbeddingOverview):
                 fate = "serve only as negatives" if trains else "are searched, but are not scored as queries"
                 yield f"{alone:,} of {len(data):,} {split} texts are alone in their class. They {fate}."
             if not trains and (copies := len(data) - len(set(data.column("text_key").tolist()))):
-                yield f"{copies:,} {split} texts repeat an earlier one. Each finds its copy, which may inflate the scores."
+                yield f"duplicates among the {split} texts find each other, which may inflate the scores: {copies:,}."
 
     def _classes(self, splits: Splits) -> dict[str, Counter[int]]:
         labelled = (split for split, data in splits.items() if data.summary.labelled)
@@ -117,6 +117,7 @@ class MetricLearningTask(EmbeddingTask):
     declared_with = MetricLearningDeclaration
     examples_per_class: int
     metrics: Sequence[str] = tuple(NEIGHBOUR_METRICS)
+    exportable = True
     report_section = Neighbours()
     _overview = ClassOverview
 
@@ -143,8 +144,8 @@ class MetricLearningTask(EmbeddingTask):
             raise DataError(f"The training data of {self.name} has only one class. Check the label column.")
         if set(classes.values()) == {1} and (trains or classes.total() > 1):
             raise DataError(
-                f"{where.rpartition(':')[0] or self.name}: no two texts that are {'trained on' if trains else 'scored'} "
-                "have the same class. Check the label column, or give more of them."
+                f"{where.rpartition(':')[0] or self.name}: no two of the {'training' if trains else 'scored'} texts "
+                "have the same class. Check the label column, or give more texts."
             )
 
     def _examples_per_class(self, update_size: int) -> int:

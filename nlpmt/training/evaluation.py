@@ -79,8 +79,9 @@ def evaluate_together(
         for task in tasks
     }
     started = time.perf_counter()
-    run = partial(_run_by_length, strategy=strategy, tasks=tasks, before_pass=before_pass)
     task, at_once = tasks[0], stretch_size(strategy, tasks[0])
+    in_passes = _run_by_sequence if task._independent_sequences else _run_by_length
+    run = partial(in_passes, strategy=strategy, tasks=tasks, before_pass=before_pass)
     whole = WholeSplit(task, strategy, at_once, run, {} if corpora is None else corpora)
     if isinstance(data, Dataset) and (found := whole.evaluate(model, data, positions)):
         for rows in in_batches(np.arange(len(positions)), at_once):
@@ -178,10 +179,10 @@ def _run_by_length(
 
 def _run_by_sequence(
     stretch: Batch,
+    advance: Callable[..., None],
     strategy: Strategy,
     tasks: Sequence[Task],
     before_pass: Callable[[], object],
-    advance: Callable[..., None],
 ) -> HeadOutput:
     """Spread an example's sequences over the passes, so that a whole book takes no more memory than a short text."""
     rows, done = by_sequence(stretch), 0
@@ -191,7 +192,7 @@ def _run_by_sequence(
         before, done = done * size(stretch) // size(rows), done + sequences
         advance(examples := done * size(stretch) // size(rows) - before, examples)
 
-    result = _run_by_length(rows, strategy, tasks, before_pass, advance_in_proportion)
+    result = _run_by_length(rows, advance_in_proportion, strategy, tasks, before_pass)
     return result._replace(outputs=summed_by_example(result.outputs, stretch))
 
 

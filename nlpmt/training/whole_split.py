@@ -10,6 +10,7 @@ from torch import nn
 
 from nlpmt.batch import Batch, HeadOutput, Ragged, gather, take
 from nlpmt.console import progress
+from nlpmt.data.by_sequence import by_sequence
 from nlpmt.data.dataset import Dataset
 from nlpmt.hashing import child_keys
 from nlpmt.model import MultiTaskModel
@@ -19,6 +20,7 @@ from nlpmt.tasks.base import Task
 from nlpmt.tasks.vectors import PREFIX_LENGTHS, VECTORS, SplitVectors
 from nlpmt.training import gradient_cache
 
+_INPUTS = ("input_ids", "token_type_ids", PREFIX_LENGTHS)
 Advance = Callable[..., None]
 EmbeddedCorpora = dict[str, SplitVectors]
 """By the hash of their tokens. A caller keeps one for as long as the weights and the head stay the same."""
@@ -91,7 +93,7 @@ class WholeSplit:
         """Each distinct sequence runs once, so that copies of a text tie exactly."""
         known: dict[bytes, int] = {}
         rows, counts, vectors = [], [], torch.empty(0)
-        most = int(data.sequence_counts()[positions].sum())
+        most = int(data.ragged("sequence_lengths").lengths.numpy()[positions].sum())
         with progress(f"Embedding {title}", most) as advance:
             for stretch in self._stretches(data, positions):
                 sequences, first = _sequences_apart(stretch), len(known)
@@ -111,17 +113,12 @@ class WholeSplit:
 
 def _sequences_apart(batch: Batch) -> Batch:
     """Each sequence as an example of its own, without labels."""
-    lengths, counts = batch["sequence_lengths"].values, batch["sequence_lengths"].lengths
-    ones = torch.ones_like(lengths)
-    return {
-        **{name: Ragged(batch[name].values, lengths) for name in ("input_ids", "token_type_ids")},
-        **{name: Ragged(batch[name].values, ones) for name in ("sequence_lengths", PREFIX_LENGTHS) if name in batch},
-        "position": batch["position"].repeat_interleave(counts),
-        "idx": [idx for idx, count in zip(batch["idx"], counts.tolist(), strict=True) for _ in range(count)],
-    }
+    return by_sequence(
+        {name: batch[name] for name in (*_INPUTS, "sequence_lengths", "position", "idx") if name in batch}
+    )
 
 
 def _keys(sequences: Batch) -> Iterator[bytes]:
-    columns = (sequences[name] for name in ("input_ids", "token_type_ids", PREFIX_LENGTHS) if name in sequences)
+    columns = (sequences[name] for name in _INPUTS if name in sequences)
     for parts in zip(*columns, strict=True):
         yield blake2b(b"".join(part.numpy().tobytes() for part in parts), digest_size=16).digest()

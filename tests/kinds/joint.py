@@ -13,6 +13,8 @@ TASKS = {
     "first": "kind = span_classification",
     "answers": "kind = extractive_qa",
     "lm": "kind = masked_lm",
+    "near": "kind = metric_learning",
+    "search": "kind = retrieval, text_b = positive",
 }
 
 
@@ -23,6 +25,7 @@ def record(text, mood):
         **{"text": text, "label": mood, "score": len(words), "labels": sorted({"cat", "dog", "the"} & set(words))},
         **{"choices": ["bad", "good film"], "position": int(mood == "pos"), "spans": [[0, len(words[0])]]},
         **{"tags": ["B-MOOD" if word == telling else "O" for word in words]},
+        **{"positive": f"{telling} {words[-1]}", "negatives": ["mat", words[0]][: len(words) % 3], "relevance": 1},
         **{"question": "good ?", "answers": [telling] * (mood == "pos")},
     }
 

@@ -65,7 +65,7 @@ class RetrievalDeclaration(EmbeddingDeclaration):
         return list(filter(record.has, as_tuple(getattr(self, key)) or self.optional_columns()[key]))
 
     def optional_columns(self) -> Mapping[str, Sequence[str]]:
-        return {"negatives": ("negatives", "negative"), "relevance": ("relevance", "score", "label")}
+        return {"negatives": ("negatives", "negative"), "relevance": ("relevance", *["score"] * bool(self.corpus))}
 
     def check(self, task: str) -> None:
         if self.queries and not self.corpus:

@@ -46,7 +46,7 @@ class SearchOverview(EmbeddingOverview):
         for split in (split for split, data in splits.items() if split != "train" and data.summary.labelled):
             count, reported = self._documents(splits, split), self.task.reported_metrics()
             if void := [name for depth in (10, DEPTH) if count <= depth and (name := f"recall_at_{depth}") in reported]:
-                yield f"the {split} split searches only {count:,} documents, so any model finds them all: {', '.join(void)}."
+                yield f"the {split} split has only {count:,} documents, so any model does well at {' and '.join(void)}."
 
     def _documents(self, splits: Splits, split: str) -> int:
         if (data := splits[split]).corpus:

@@ -1,5 +1,6 @@
 """The `retrieval` task: from rows to pairs or queries, their tokens, and their rankings' scores."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from nlpmt.batch import Batch, HeadOutput, Outputs, Ragged
+from nlpmt.console import READERS
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.errors import BadRow, DataError
 from nlpmt.kinds.retrieval import judgements, ranking
@@ -28,20 +30,21 @@ from nlpmt.tasks.texts import check_texts
 from nlpmt.tasks.vectors import VECTORS, SplitVectors
 
 _TEXTS_WRITTEN = 10
+_LIKE_GRADES = ("label", "score")
 
 
 @register_kind("retrieval")
 class RetrievalTask(EmbeddingTask):
-    """Examples have a query in `text`, a document in `text_b`, perhaps its grade as `label`, and negatives in `choices`.
+    """Examples have a query in `text`, a document in `text_b`, and perhaps a grade and negatives in `choices`.
 
-    With "corpus" among the `file_sets`, the documents are ids there; with "queries", so is the query.
+    The grade is the `label`. With "corpus" among the `file_sets`, the documents are ids there; with "queries", so is the query.
     """
 
     declared_with = RetrievalDeclaration
     ignore_identical_ids: bool
     metrics: Sequence[str] = tuple(SEARCH_METRICS)
     report_section = Searches()
-    reads_file_sets = True
+    reads_file_sets = exportable = True
     _overview = SearchOverview
     _reads_also = ("corpus", "queries")
 
@@ -61,6 +64,12 @@ class RetrievalTask(EmbeddingTask):
                         next((own for own in records if own.has(column)), records[0]).value(column)
                     except DataError as error:
                         raise DataError(f"{error} Name the right one with {key_path(self, key)}.") from None
+            for record in (own for own in records[:1] if not declaration.columns_of(own, "relevance")):
+                for column in filter(record.has, _LIKE_GRADES):
+                    logging.getLogger(READERS).warning(
+                        "%s: every pair counts as relevant. If the column %r says which are, set %s = %s.",
+                        *(self.data_dir / file.path, column, key_path(self, "relevance"), column),
+                    )
 
     def _has(self, name: str) -> bool:
         return any(name in files for files in self.file_sets)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
@@ -34,7 +35,7 @@ _LONGEST_PROBE = 1024
 
 @dataclass(frozen=True)
 class EmbeddingDeclaration(Declaration):
-    temperature: float = run_key(0.05, "Divides the similarities in the loss.", above=0)
+    temperature: float = run_key(0.05, "Divides the similarities in the loss.", above=0, shapes_weights=False)
     query_prefix: str | None = run_key(
         None, "Stands before each query, or each text; none is the model's own prompt.", may_be_empty=True
     )
@@ -46,6 +47,7 @@ class EmbeddingHead(Head):
     def __init__(self, task: "EmbeddingTask", backbone: Backbone) -> None:
         super().__init__()
         self.temperature, self.width, recipe = task.temperature, backbone.width, task.recipe
+        self.comparable = partial(_comparable, recipe.similarity)
         self.has_decoder = is_encoder_decoder(backbone.config)
         # A recipe that is not the model's comes from a checkpoint, which holds the weights too.
         pretrained = recipe.dense and recipe.dense == read_recipe(backbone._files).dense
@@ -191,7 +193,7 @@ class EmbeddingTask(Task):
 
     def comparable(self, vectors: Tensor) -> Tensor:
         """The vectors in the form whose dot product is the model's similarity."""
-        return vectors if self.recipe.similarity == "dot" else nn.functional.normalize(vectors, dim=-1)
+        return _comparable(self.recipe.similarity, vectors)
 
     def encode_apart(self, texts: Sequence[Sequence[tuple[Role, str]]], tokenizer: Tokenizer) -> list[Features]:
         """For each example's texts: a sequence for each, with the prefix of its role. Keep their `tensors`."""
@@ -230,6 +232,10 @@ class EmbeddingTask(Task):
             _features=self.encode_apart([[own] for own in inputs], tokenizer),
             _rows=itemgetter(VECTORS),
         )
+
+
+def _comparable(similarity: str, vectors: Tensor) -> Tensor:
+    return vectors if similarity == "dot" else nn.functional.normalize(vectors, dim=-1)
 
 
 def _as_json(recipe: Recipe) -> dict[str, Any]:

@@ -137,7 +137,9 @@ class _Search:
 
     def _fits(self) -> Iterator[_Fit]:
         """The likeliest first: by the file's name, and then by its format."""
-        splits = (own for files in self.task.file_sets for name, own in files.items() if name not in self.task._reads_also)
+        splits = (
+            own for files in self.task.file_sets for name, own in files.items() if name not in self.task._reads_also
+        )
         layouts = [(file, len(split)) for split in splits for file in split]
         layouts.sort(key=lambda item: (-self._likeness(item[0].path), _format(item[0].path) != _format(self.path)))
         for layout, siblings in layouts:
