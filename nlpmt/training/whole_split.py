@@ -76,7 +76,7 @@ class WholeSplit:
         return self._on_main(with_losses)
 
     def _on_main(self, compute: Callable[[], HeadOutput]) -> HeadOutput:
-        outputs = {}
+        outputs: dict[str, object] = {}
 
         def loss() -> HeadOutput:
             with torch.no_grad():

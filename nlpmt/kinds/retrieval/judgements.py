@@ -30,7 +30,7 @@ def training_pairs(rows: Iterable[Example]) -> Iterator[Example]:
     rows = list(rows)
     pairs = dict.fromkeys((text_key(row.text), text_key(str(row.text_b))) for row in rows if row.label > 0)
     queries, documents = Counter(query for query, _ in pairs), Counter(document for _, document in pairs)
-    by_query, by_document = defaultdict(list), defaultdict(list)
+    by_query, by_document = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
     for query, document in pairs:
         holder = by_query[query] if queries[query] <= documents[document] else by_document[document]
         holder.append(pair_key(query, document))

@@ -35,9 +35,9 @@ _LIKE_GRADES = ("label", "score")
 
 @register_kind("retrieval")
 class RetrievalTask(EmbeddingTask):
-    """Examples have a query in `text`, a document in `text_b`, and perhaps a grade and negatives in `choices`.
+    """Examples have a query in `text`, a document in `text_b`, and perhaps a grade as `label` and negative `choices`.
 
-    The grade is the `label`. With "corpus" among the `file_sets`, the documents are ids there; with "queries", so is the query.
+    With "corpus" among the `file_sets`, the documents are ids there; with "queries", so is the query.
     """
 
     declared_with = RetrievalDeclaration
