@@ -14,6 +14,7 @@ from nlpmt.kinds.multilabel import MultilabelTask
 from nlpmt.kinds.multiple_choice import MultipleChoiceTask
 from nlpmt.kinds.regression import RegressionTask
 from nlpmt.kinds.retrieval import RetrievalTask
+from nlpmt.kinds.seq2seq import Seq2SeqTask
 from nlpmt.kinds.span_classification import SpanClassificationTask
 from nlpmt.kinds.tagging import TaggingTask
 from nlpmt.metrics import Metric, ReportSection
@@ -60,6 +61,7 @@ __all__ = [
     "ReportSection",
     "RetrievalTask",
     "RunError",
+    "Seq2SeqTask",
     "SpanClassificationTask",
     "Strategy",
     "TaggingTask",

@@ -41,6 +41,8 @@ def encoder_form(backbone: Backbone, tokenizer: Tokenizer) -> ExportForm:
 
 def stock_model(backbone: Backbone, encoder: Encoder, head: nn.Module | None, form: ExportForm) -> Any:
     """The stock model's tensors beyond the encoder are filled with the head's, in order."""
+    if form._assemble:
+        return form._assemble(encoder.merged())
     config = copy.deepcopy(backbone.config)
     # Alone, the encoder keeps the layer above the one that was read, so that no final norm falls on that one.
     if (layers := backbone.top_layer + (head is None)) < config.num_hidden_layers:

@@ -19,7 +19,7 @@ from nlpmt.inference.stored import StoredRun
 from nlpmt.parallel import Strategy
 from nlpmt.parallel.gpu import kernel_settings
 from nlpmt.tasks import Declaration, Task
-from nlpmt.tasks.base import overview_of, per_class_of
+from nlpmt.tasks.base import details_of, overview_of
 from nlpmt.tasks.groups import joined
 from nlpmt.tasks.inputs.fields import Fields
 from nlpmt.tasks.preparation import tokenise
@@ -159,7 +159,7 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
         task.get_metrics(reset=True)  # an earlier call may have been interrupted
         with kernel_settings(strategy.setup.precision):
             found = evaluation.evaluate(model, strategy, task, data)
-        overview, details = overview_of(task), per_class_of(task, found.tally, data)
+        overview, details = overview_of(task), details_of(task, found.tally, data)
         for warning in overview.scoring_warnings({"test": data}):
             warn(f"{task.name}: {warning}")
     _report(task, tokenizer.max_length, summary.truncated, found.n, warn)

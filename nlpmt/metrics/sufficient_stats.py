@@ -91,6 +91,22 @@ def _pearson(sums: np.ndarray) -> np.ndarray:
     return _ratio(xy - x * y, np.sqrt(np.maximum((xx - x * x) * (yy - y * y), 0)))
 
 
+def _bleu(sums: np.ndarray) -> np.ndarray:
+    """From the lengths of output and reference, then the matched and all n-grams by order. Smoothed as in NIST's."""
+    (length, wanted), (hits, totals) = sums[:, :2].T, np.split(sums[:, 2:], 2, axis=1)
+    precisions = _ratio(np.where(hits > 0, hits, 0.5 ** (hits == 0).cumsum(1)), totals)
+    brevity = np.exp(np.minimum(0, 1 - _ratio(wanted, length)))
+    return hits.any(1) * brevity * precisions.prod(1) ** (1 / hits.shape[1])
+
+
+def _chrf(sums: np.ndarray) -> np.ndarray:
+    """From the n-grams of output and reference and those that match, for each order in turn. Beta is 2."""
+    given, wanted, hits = (sums[:, part::3] for part in range(3))
+    orders = np.count_nonzero(given * wanted, axis=1)
+    precision, recall = (_ratio(_ratio(hits, whole).sum(1), orders) for whole in (given, wanted))
+    return _ratio(5 * precision * recall, 4 * precision + recall)
+
+
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """0 where it is undefined."""
     return np.divide(part, whole, out=np.zeros(part.shape), where=whole != 0)
@@ -105,5 +121,7 @@ FORMULAS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     **{f"{ratio}_of_present": partial(_over_present, ratio) for ratio in ("precision", "recall", "f1")},
     "mcc": _matthews,
     "pearson": _pearson,
+    "bleu": _bleu,
+    "chrf": _chrf,
 }
 """Run folders store these names, so each keeps its meaning."""

@@ -1,11 +1,12 @@
 """Loads a pretrained model's config, tokenizer and, on request, weights from the Hugging Face hub or a folder."""
 
 import copy
+import json
 import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -131,6 +132,18 @@ class Backbone:
         """A hash of the vocabulary."""
         return digest(self.tokenizer.get_vocab())[:16]
 
+    @cached_property
+    def generation_settings(self) -> dict[str, Any]:
+        """What the model's generation_config.json sets. An older model has that in its config.json."""
+        from transformers import GenerationConfig
+
+        read = partial(GenerationConfig.from_pretrained, self.name, revision=self.options.revision)
+        with self._loading():
+            try:
+                return read().to_diff_dict()
+            except OSError:
+                return read(config_file_name="config.json", _from_model_config=True).to_diff_dict()
+
     def load(self, auto_class: str = "AutoModel") -> tuple[Any, set[str]]:
         """A new transformers model in fp32, and the names of its tensors that the pretrained weights lack."""
         import transformers
@@ -174,6 +187,8 @@ class Backbone:
 
         self.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+        if self.config.is_encoder_decoder:
+            (folder / "generation_config.json").write_text(json.dumps(self.generation_settings, indent=2))
         for name in stock.own_classes(self.config) if self.options.trust_remote_code else ():
             if "--" in name:  # it is in another repository, where transformers will look for it again
                 continue

@@ -4,26 +4,25 @@ import functools
 import inspect
 import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from nlpmt.batch import Batch, Ragged
 from nlpmt.errors import ConfigError
 from nlpmt.kernels import onednn_linear
 from nlpmt.model import attention, fused_layer, last_layer, lora, stock
 from nlpmt.model.backbone import Backbone
-from nlpmt.model.functional_dropout import KeyedFunctions
+from nlpmt.model.functional_dropout import keyed_functions
+from nlpmt.model.layer_stack import checkpoint_gradients, layers_of, wrap_forward
 from nlpmt.model.layout import Layout
 from nlpmt.model.randomness import (
     Dropout,
     DropoutKeys,
     SharedDropout,
-    current_keys,
     key_dropout,
     rng_state,
     seeded,
@@ -53,7 +52,7 @@ class Encoder(nn.Module):
         self._trained_under_lora = _embedding_names(self.model) if self.options.special_tokens else ()
         self.notes: list[str] = []
 
-        layers = _layers(self.model)
+        layers = layers_of(self.model)
         if len(layers) == backbone.config.num_hidden_layers:
             del layers[self.top_layer + 1 :]  # keep one extra, so that a final LayerNorm does not touch the top layer
         if self.options.lora:
@@ -76,7 +75,7 @@ class Encoder(nn.Module):
             # The CLS-only layer depends on each batch's lengths.
             _compile(layers[:-1] if self.has_cls_only_path else layers)
         if self.options.gradient_checkpointing:
-            _wrap_forward(layers, functools.partial(_checkpointed, self.keys_functions))
+            checkpoint_gradients(layers, self.keys_functions)
 
     def forward(self, batch: Batch, layout: Layout) -> list[Tensor]:
         mode = self.options.transformers_output_mode
@@ -93,7 +92,7 @@ class Encoder(nn.Module):
 
     def depths(self) -> dict[nn.Parameter, int]:
         """How many layers lie above each weight. The embeddings are one below the first layer."""
-        layers = _layers(self.model)
+        layers = layers_of(self.model)
         top = min(self.top_layer, len(layers))
         in_layers = {weight: max(0, top - n) for n, layer in enumerate(layers, 1) for weight in layer.parameters()}
         embeddings = takewhile(lambda weight: weight not in in_layers, self.parameters())
@@ -117,7 +116,7 @@ class Encoder(nn.Module):
         if not self.takes_token_types:
             del inputs["token_type_ids"]
         mixed = self.options.transformers_output_mode == "mix"
-        with _keyed_functions(self.keys_functions and self.training):
+        with keyed_functions(self.keys_functions and self.training):
             if mixed or self.top_layer < self.model.config.num_hidden_layers:
                 states = self.model(**inputs, output_hidden_states=True).hidden_states[: self.top_layer + 1]
             else:
@@ -162,7 +161,7 @@ class Encoder(nn.Module):
 
         def try_on(modules: list[nn.Module], wrap: Callable[..., Any], cls_only: bool) -> bool:
             classes = list(map(type, modules))
-            _wrap_forward(modules, functools.partial(wrap, model_type))
+            wrap_forward(modules, functools.partial(wrap, model_type))
             # A version of transformers may have other submodule names.
             with suppress(AttributeError, TypeError, RuntimeError):
                 rows = expected[lengths.cumsum(0) - lengths] if cls_only else expected
@@ -190,13 +189,15 @@ def check_adapters(backbone: Backbone) -> None:
     if backbone.options.lora and not stock.own_classes(backbone.config):
         with torch.device("meta"), suppress(ValueError):  # loading the weights explains why there is no such model
             model = stock.random_model("AutoModel", backbone.config, trust_remote_code=False)
-            lora.targets(_layers(stock.encoder_of(model)), backbone.options.lora)
+            lora.targets(layers_of(stock.encoder_of(model)), backbone.options.lora)
 
 
 def _pretrained_encoder(backbone: Backbone) -> Any:
     whole, not_loaded = backbone.load()
     model = stock.encoder_of(whole)
     unused = ("decoder.",) if stock.is_encoder_decoder(backbone.config) else ()
+    computed = (name for name, module in whole.named_modules() if "Sinusoidal" in type(module).__name__)
+    not_loaded -= {f"{name}.weight" for name in computed}
     if missing := sorted(name for name in not_loaded if "pooler" not in name and not name.startswith(unused)):
         own_code = stock.own_classes(backbone.config) and not backbone.options.trust_remote_code
         advice = " It comes with code of its own, which runs only with trust_remote_code = 1." if own_code else ""
@@ -221,22 +222,12 @@ def _key_dropout_modules(model: nn.Module) -> None:
             module.__class__ = SharedDropout
 
 
-def _keyed_functions(wanted: bool) -> AbstractContextManager[Any]:
-    return KeyedFunctions() if wanted else nullcontext()
-
-
 def _checksum(model: nn.Module) -> str:
     """A CRC-32 of the parameters. Runs store it, so they are sorted: module order varies with transformers' version."""
     crc = 0
     for _, parameter in sorted(model.named_parameters()):
         crc = zlib.crc32(parameter.detach().contiguous().numpy().data, crc)
     return f"{crc:08x}"
-
-
-def _layers(model: nn.Module) -> nn.ModuleList:
-    """The stack of transformer layers: the list of modules that holds the most weights."""
-    lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
-    return max(lists, key=lambda stack: sum(p.numel() for p in stack.parameters()), default=nn.ModuleList())
 
 
 def _probe_batch(backbone: Backbone, longest: int) -> Batch:
@@ -261,31 +252,6 @@ def _attend(*arguments: Any, **options: Any) -> tuple[Tensor, None]:
     return attend(*arguments, **options)
 
 
-def _wrap_forward(modules: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """Wrap `forward` in a subclass. State dict keys stay the same, and a DataParallel replica uses its own weights."""
-    classes: set[Any] = set(map(type, modules))
-    subclasses = {cls: type(cls.__name__, (cls,), {"forward": wrap(cls.forward)}) for cls in classes}
-    for module in modules:
-        module.__class__ = subclasses[type(module)]
-
-
 def _compile(layers: nn.ModuleList) -> None:
-    _wrap_forward([module for module in layers.modules() if isinstance(module, Dropout)], torch.compiler.disable)
-    _wrap_forward(layers, functools.partial(torch.compile, dynamic=True))
-
-
-def _checkpointed(keys_functions: bool, forward: Callable[..., Any]) -> Callable[..., Any]:
-    def run(layer: nn.Module, *arguments: Any, **options: Any) -> Any:
-        keys = current_keys()
-        if keys is None or not (layer.training and torch.is_grad_enabled()):
-            return forward(layer, *arguments, **options)
-        # The backward pass recomputes the layer, perhaps on another thread, and must draw the same dropout masks.
-        saved, first = keys.fork(), [keys]
-
-        def with_keys(*inputs: Any) -> Any:
-            with _keyed_functions(keys_functions and not first), using_keys(first.pop() if first else saved.fork()):
-                return forward(layer, *inputs, **options)
-
-        return checkpoint(with_keys, *arguments, use_reentrant=False)
-
-    return run
+    wrap_forward([module for module in layers.modules() if isinstance(module, Dropout)], torch.compiler.disable)
+    wrap_forward(layers, functools.partial(torch.compile, dynamic=True))

@@ -1,6 +1,7 @@
 """Keys the random numbers of models that call torch's functions instead of `nn.Dropout` modules, as T5 and BART do."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -26,6 +27,10 @@ class KeyedFunctions(TorchFunctionMode):
         elif func is torch.rand and args in (([],), ((),)) and not kwargs:
             return _scalar()
         return func(*args, **(kwargs or {}))
+
+
+def keyed_functions(wanted: bool) -> AbstractContextManager[Any]:
+    return KeyedFunctions() if wanted else nullcontext()
 
 
 def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -1,4 +1,4 @@
-"""Adds LoRA adapters to the encoder's linear layers, through peft."""
+"""Adds LoRA adapters to a model's linear layers, through peft."""
 
 import copy
 from typing import Any

@@ -39,6 +39,12 @@ class DropoutKeys:
         clone._calls = self._calls.copy()
         return clone
 
+    def of_others(self, name: str, examples: np.ndarray, numbers: np.ndarray, layout: Layout) -> "DropoutKeys":
+        """Keys for further sequences, such as a decoder's: each is the one with that number of that shard's example."""
+        other = DropoutKeys(stable_key(self._key, name), torch.from_numpy(examples), layout, self.keyed)
+        other._examples = other._sequences = child_keys(child_keys(self._examples[examples], stable_key(name)), numbers)
+        return other
+
     def next_place(self, name: str) -> str:
         """The name with a call count, so that a module that runs several times, as in ALBERT, gets new masks."""
         self._calls[name] += 1

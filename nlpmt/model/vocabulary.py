@@ -24,11 +24,20 @@ def add_special_tokens(tokenizer: Any, tokens: Sequence[str], rows: int) -> dict
 def add_embeddings(model: Any, new_tokens: Mapping[int, str]) -> None:
     """Grow the embeddings, and the language-model head if there is one. A token's first values depend on its text."""
     if max(new_tokens) >= model.config.vocab_size:
-        model.resize_token_embeddings(max(new_tokens) + 1, mean_resizing=False)
+        _resize(model, max(new_tokens) + 1)
     output = model.get_output_embeddings()
     tables = [model.get_input_embeddings().weight, getattr(output, "weight", None), getattr(output, "bias", None)]
     for table in dict.fromkeys(table for table in tables if table is not None):
         _initialise(table, new_tokens)
+
+
+def _resize(model: Any, rows: int) -> None:
+    """Resizing ties what the config ties, though the weights may keep it apart, as those of Flan-T5 do."""
+    output = model.get_output_embeddings()
+    own = None if output is None or output.weight is model.get_input_embeddings().weight else output.weight
+    model.resize_token_embeddings(rows, mean_resizing=False)
+    if own is not None and (output := model.get_output_embeddings()).weight is model.get_input_embeddings().weight:
+        output.weight = torch.nn.Parameter(torch.cat([own, own.new_zeros(rows - len(own), own.shape[1])]))
 
 
 def _initialise(table: Tensor, new_tokens: Mapping[int, str]) -> None:

@@ -30,7 +30,7 @@ from nlpmt.runs.folder import NO_TRAINING, RunFolder, is_untrained, phase_stores
 from nlpmt.runs.predictions import PredictionWriter, StatsCollector
 from nlpmt.runs.run_plan import RunPlan
 from nlpmt.tasks import Task
-from nlpmt.tasks.base import overview_of, per_class_of
+from nlpmt.tasks.base import details_of, overview_of
 from nlpmt.tasks.preparation import TaskData
 from nlpmt.training.checkpoints import Checkpoint
 from nlpmt.training.evaluation import Score
@@ -58,7 +58,7 @@ class Results:
         task = data.task
         if score.metrics:
             entry = {"n": score.n, "seconds": score.seconds, "metrics": score.metrics}
-            self.tasks.setdefault(task.name, {})[split] = entry | per_class_of(task, score.tally, data.scored(split))
+            self.tasks.setdefault(task.name, {})[split] = entry | details_of(task, score.tally, data.scored(split))
         self.scored_with[task.name] = {
             "kind": task.kind,
             "val_metric": task.main_metric,

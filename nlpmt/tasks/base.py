@@ -19,7 +19,6 @@ from nlpmt.data.dataset import Dataset
 from nlpmt.data.readers.views import word_lines
 from nlpmt.errors import BadRow, ConfigError, DataError, suggest
 from nlpmt.metrics import Metric, ReportSection, Tally
-from nlpmt.metrics.classes import PerClass
 from nlpmt.model import SEQUENCE_KEYS, Backbone, Head
 from nlpmt.promises import expire
 from nlpmt.tasks.declaration import Declaration
@@ -396,11 +395,12 @@ def overview_of(task: Task) -> Overview:
     return task._overview(task)
 
 
-def per_class_of(task: Task, tally: Tally, scored: Dataset) -> dict[str, PerClass]:
-    """The entry `per_class` of a score. A plugin whose tally is not that of its kind has none."""
+def details_of(task: Task, tally: Tally, scored: Dataset) -> dict[str, Any]:
+    """The entries of a score beside its metrics. A plugin whose tally is not that of its kind has none."""
     with suppress(LookupError, TypeError, ValueError):
-        if tally and (found := overview_of(task).per_class(tally, scored)):
-            return {"per_class": found}
+        if tally:
+            found = (overview := overview_of(task)).per_class(tally, scored)
+            return ({"per_class": found} if found else {}) | overview.details(tally, scored)
     return {}
 
 

@@ -48,6 +48,8 @@ class ExportForm:
     _save_head: Callable[[Path, Any], None] | None = field(default=None, kw_only=True)
     # Of the probes, where they are no examples for the task's `encode`.
     _features: Sequence[Features] | None = field(default=None, kw_only=True)
+    # For a head that is itself a part of a stock model: the whole model, from the trained encoder.
+    _assemble: Callable[[Any], Any] | None = field(default=None, kw_only=True)
     # What `ask` is compared with, from the head's outputs.
     _rows: Callable[[Outputs], Iterable[Tensor]] = field(default=itemgetter("logits"), kw_only=True)
 

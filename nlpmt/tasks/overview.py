@@ -63,3 +63,7 @@ class Overview:
     def per_class(self, tally: Tally, scored: Dataset) -> PerClass:
         """Precision, recall, F1 and support, by class."""
         return {}
+
+    def details(self, tally: Tally, scored: Dataset) -> dict[str, Any]:
+        """Further entries for a split's final score."""
+        return {}
