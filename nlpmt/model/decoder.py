@@ -125,7 +125,7 @@ class Decoder(nn.Module):
         from transformers.modeling_outputs import BaseModelOutput
 
         found = self.model.generate(
-            encoder_outputs=BaseModelOutput(last_hidden_state=sources),  # type: ignore[arg-type]
+            encoder_outputs=BaseModelOutput(last_hidden_state=sources),
             attention_mask=mask.long(),
             num_beams=beams,
             max_new_tokens=max_new_tokens,

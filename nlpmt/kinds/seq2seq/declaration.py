@@ -27,7 +27,7 @@ class Seq2SeqDeclaration(Declaration):
         """Several label columns are allowed."""
 
     def complete(self, example: Example, record: Record) -> None:
-        found = []
+        found: list[object] = []
         for column in filter(record.has, label_columns(self, record)):
             found += value if isinstance(value := record.value(column), list) else [record.text(column)]
         example.label = [own for own in found if own is not None and str(own).strip()] or None

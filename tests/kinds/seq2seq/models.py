@@ -18,7 +18,7 @@ CONFIGS = {
     "flan": ("t5", _T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
     "mt5": ("mt5", _T5),
     "bart": ("bart", _BART | {"decoder_layerdrop": 0.2}),
-    "pegasus": ("pegasus", _BART | {"scale_embedding": True, "decoder_start_token_id": 1}),
+    "pegasus": ("pegasus", _BART | {"scale_embedding": True, "decoder_start_token_id": 1, "init_std": 0.5}),
     "marian": ("marian", _BART | {"scale_embedding": True, "decoder_start_token_id": 1}),
 }
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import nlpmt
-from nlpmt import DataError, Example, Seq2SeqTask
+from nlpmt import Example, Seq2SeqTask
+from nlpmt.errors import DataError
 from nlpmt.tasks.base import overview_of
 from nlpmt.tasks.preparation import TaskData
 from tests import support
@@ -117,5 +118,5 @@ def test_targets_that_do_not_suit_the_scores_get_a_warning(target, keys, advice,
 
 def test_it_cannot_be_one_of_several_heads(lab):
     heads = "heads { a { kind = seq2seq, label = other }, b { kind = classification, label = label } }"
-    with pytest.raises(nlpmt.UserError, match="both.a cannot share a text with other heads"):
+    with pytest.raises(nlpmt.UserError, match=r"both\.a cannot share a text with other heads"):
         lab.run(f"tasks.both {{ train = mood/train.tsv, val = 0.2, text = text, {heads} }}, pretrain_tasks = both")

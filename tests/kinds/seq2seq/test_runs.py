@@ -72,7 +72,7 @@ def test_a_model_is_scored_as_it_stands_and_its_run_folder_is_enough_to_predict(
     assert all(again[key] == score[key] for key in ("n", "metrics", "signatures"))
     wider = nlpmt.load(lab.run_dir(), "tasks.say { beams = 3, max_new_tokens = 4 }").predict("say", list(REFERENCES))
     assert texts(wider) == stock.texts(REFERENCES, "say: ", max_new_tokens=4, num_beams=3, forced_bos_token_id=0)
-    with pytest.raises(nlpmt.UserError, match="was trained with say.prefix"):
+    with pytest.raises(nlpmt.UserError, match=r"was trained with say\.prefix"):
         nlpmt.load(lab.run_dir(), "tasks.say.prefix = other")
 
 
