@@ -146,7 +146,7 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
         with storage.naming(path):
             summary = tokenise(task, tokenizer, task._collated(labelled(), trains=False), path, "inputs")
         if not summary.examples:
-            key = "label" if "label" in (task.declared_with or Declaration).shared_keys else "text_b"
+            key = (task.declared_with or Declaration)._gold_key
             declared = getattr(task.declaration, key, None)
             column = repr(declared) if isinstance(declared, str) else Fields(task).choice_of(key)
             raise NoLabels(

@@ -186,6 +186,11 @@ class Experiment:
         length = f"{phase.last_step:,} steps" if phase.last_step else "until it stops improving"
         log.info("%s: %s, from %s; %s.", phase.name, ", ".join(phase.tasks), start or plan.backbone.name, length)
         model = self._model(heads, latest, heads) if latest else self._model(heads, start, start_heads)
+        if not any(weight.requires_grad for weight in model.parameters()):
+            raise ConfigError(
+                f"{phase.name} has no weight to train: the encoder is frozen, and the head has none. Set "
+                "transfer_paradigm = finetune, or switch its training off to score it as it stands."
+            )
         metrics_log, about = MetricsLog(self.folder.path, phase, loggers), self._about(model, heads, start)
         trainer = Trainer(phase, model, self.strategy, store, metrics_log, about, self.config.checkpoint_minutes)
         if latest:

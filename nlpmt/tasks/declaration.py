@@ -33,6 +33,8 @@ class Declaration(DeclarationKeys):
     usual_columns: ClassVar[Mapping[str, Sequence[str]]] = {"text": ("text", "sentence"), "label": ("label",)}
     """For each key that names a column: the columns to try where it is not set. A subclass lists the inherited too."""
 
+    _gold_key: ClassVar[str] = "label"  # whose column an input of `predict` may lack
+
     def __call__(self, record: Record) -> Iterator[Example]:
         """A record's examples: usually one."""
         record = self._with_words_as_text(record)

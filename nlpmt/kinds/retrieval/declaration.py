@@ -20,6 +20,7 @@ class RetrievalDeclaration(EmbeddingDeclaration):
     """A row gives a query, a document, its grade as the label, and negatives as `choices`. Each may be an id."""
 
     shared_keys = ("text_b",)
+    _gold_key = "text_b"
     usual_columns: ClassVar[Mapping[str, Sequence[str]]] = {
         "text": ("text", "query", "question", "anchor", "query-id", "query_id"),
         "text_b": ("text_b", "positive", "document", "passage", "answer", "corpus-id", "corpus_id", "doc_id"),

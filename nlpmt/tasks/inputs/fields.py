@@ -32,6 +32,8 @@ class Fields:
         self._with_columns = cache(lambda **columns: replace(self.declaration, **columns))
 
     def _is_paired(self, task: Task) -> bool | None:
+        if self.declaration._gold_key == "text_b":
+            return None
         if "text_b" in self._own or "text_b" in self._usual:
             return True
         known_single = self._own or task.declaration or "text_b" not in self.declaration.shared_keys
