@@ -15,6 +15,7 @@ from nlpmt.kinds.multiple_choice import MultipleChoiceTask
 from nlpmt.kinds.regression import RegressionTask
 from nlpmt.kinds.retrieval import RetrievalTask
 from nlpmt.kinds.seq2seq import Seq2SeqTask
+from nlpmt.kinds.similarity import SimilarityTask
 from nlpmt.kinds.span_classification import SpanClassificationTask
 from nlpmt.kinds.tagging import TaggingTask
 from nlpmt.metrics import Metric, ReportSection
@@ -62,6 +63,7 @@ __all__ = [
     "RetrievalTask",
     "RunError",
     "Seq2SeqTask",
+    "SimilarityTask",
     "SpanClassificationTask",
     "Strategy",
     "TaggingTask",

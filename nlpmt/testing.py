@@ -21,6 +21,8 @@ from nlpmt.config.keys import KINDS
 from nlpmt.data import Example
 from nlpmt.data.dataset import Dataset, write_dataset
 from nlpmt.errors import ConfigError, RunError, suggest
+from nlpmt.metrics import Metric, Tally
+from nlpmt.metrics.numbers import REGRESSION_METRICS
 from nlpmt.model import Backbone, Encoder, ForwardSpec, MultiTaskModel, seeded
 from nlpmt.model.head import has_loss_over_update
 from nlpmt.parallel import DataParallelStrategy, Setup, Strategy
@@ -205,7 +207,7 @@ class _Bench:
             best = max(last.metrics[name], last.metrics.get("accuracy", 0))
             if last.metrics[name] > first.metrics[name]:  # ties in the gold scores keep Spearman's correlation below 1
                 best = max(best, last.metrics.get("pearsonr", 0))
-            return best >= declared.high - 0.01
+            return best >= _highest(declared, last.tally) - 0.01
         return sign * last.metrics[name] > sign * first.metrics[name] or last.metrics[name] == 1
 
     def check_batching(self, expected: Score) -> None:
@@ -219,6 +221,13 @@ class _Bench:
                 "all examples at once, and get_metrics(reset=True) must forget them.",
             )
             self.require(_close(self.lines, lines), f"the predictions change {how}.")
+
+
+def _highest(metric: Metric, tally: Tally) -> float:
+    """Real numbers in the best order still break the ties among the gold scores."""
+    if metric is not REGRESSION_METRICS["spearmanr"] or len(set(gold := tally["gold"])) < 2:
+        return metric.high
+    return metric.scores("", {"gold": gold, "predicted": np.argsort(np.argsort(gold)).tolist()})[""]
 
 
 def _close(first: Any, second: Any) -> bool:

@@ -14,6 +14,7 @@ TASKS = {
     "answers": "kind = extractive_qa",
     "lm": "kind = masked_lm",
     "near": "kind = metric_learning",
+    "alike": "kind = similarity, text_b = question, label = score",
     "search": "kind = retrieval, text_b = positive",
 }
 
