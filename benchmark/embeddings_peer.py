@@ -35,7 +35,7 @@ def main(recipe_file: str, folder: str) -> None:
     recipe, clock = json.loads(Path(recipe_file).read_text(encoding="utf-8")), Clock()
     on_gpu, size = recipe["cuda"] >= 0, recipe["batch_size"]
     model = peer.SentenceTransformer(recipe["model"], device="cuda" if on_gpu else "cpu")
-    model.max_seq_length = min(model.max_seq_length, recipe["max_length"])
+    model.max_seq_length = min(model.max_seq_length or recipe["max_length"], recipe["max_length"])
     texts, labels = read(recipe["train"])
     sampler = MPerClassSampler(labels, recipe["examples_per_class"], size, size * recipe["max_steps"])
 
