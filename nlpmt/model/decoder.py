@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from nlpmt.batch import Ragged, positions_within
+from nlpmt.console import log
 from nlpmt.errors import ConfigError
 from nlpmt.kernels import onednn_linear
 from nlpmt.model import lora, stock
@@ -17,7 +18,7 @@ from nlpmt.model.functional_dropout import keyed_functions
 from nlpmt.model.head import Encoded
 from nlpmt.model.layer_stack import checkpoint_gradients, layers_of
 from nlpmt.model.layout import Layout
-from nlpmt.model.randomness import current_keys, using_keys
+from nlpmt.model.randomness import DropoutKeys, current_keys, rng_state, seeded, using_keys
 
 AUTO_CLASS = "AutoModelForSeq2SeqLM"
 # Targets of like length run as one padded group. These two set the groups, and so a run's bits.
@@ -70,6 +71,21 @@ class Decoder(nn.Module):
         if options.gradient_checkpointing:
             checkpoint_gradients(layers, self.keyed)
         self.train()
+        if self.keyed and self._uses_global_rng(backbone.width):
+            log.warning(
+                "The decoder of %s draws random numbers that cannot be keyed by example, so its training depends on "
+                "the number of devices and on accumulation.",
+                self.name,
+            )
+
+    @torch.no_grad()
+    def _uses_global_rng(self, width: int) -> bool:
+        cpu, lengths, ones = torch.device("cpu"), torch.tensor([3, 2]), torch.ones(2, dtype=torch.int64)
+        layout = Layout(Ragged(lengths, ones), cpu, packed=False)
+        with seeded(0), using_keys(DropoutKeys(0, torch.arange(2), layout)):
+            before = rng_state(cpu)
+            self(Encoded(torch.ones(5, width), layout), Ragged(torch.full((5,), self.start_id), lengths), ones.numpy())
+            return rng_state(cpu) != before
 
     @torch.no_grad()
     def _match_stock_logits(self, backbone: Backbone) -> None:
@@ -78,6 +94,7 @@ class Decoder(nn.Module):
             ids = torch.tensor([backbone.tokenizer(text_target="a b c")["input_ids"]])
             expected = self.model(input_ids=ids, labels=ids)
             hidden = self._decode(ids, expected.encoder_last_hidden_state, torch.ones_like(ids))
+            self.generate(expected.encoder_last_hidden_state, torch.ones_like(ids), beams=1, max_new_tokens=2)
             for self.scale in (1.0, hidden.shape[-1] ** -0.5):
                 if (self.logits(hidden) - expected.logits).abs().max() <= 1e-3 * expected.logits.std():
                     return

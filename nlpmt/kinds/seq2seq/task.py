@@ -1,11 +1,11 @@
 """The task of the `seq2seq` kind: its examples, their tokens, and the models that can do it."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from nlpmt import extras
 from nlpmt.batch import Batch, Outputs
 from nlpmt.console import log
 from nlpmt.data import Example, Features, Tokenizer
@@ -16,7 +16,7 @@ from nlpmt.kinds.seq2seq.declaration import Seq2SeqDeclaration
 from nlpmt.kinds.seq2seq.head import TAKEN_SETTINGS, Seq2SeqHead, end_ids, generation_settings, position_limit
 from nlpmt.kinds.seq2seq.overview import GeneratedTexts, Seq2SeqOverview
 from nlpmt.metrics import Metric
-from nlpmt.metrics.generation import LIBRARY_OF, TEXT_METRICS, UNSPACED, text_columns
+from nlpmt.metrics.generation import TEXT_METRICS, UNSPACED, require_libraries, text_columns
 from nlpmt.metrics.perplexity import LANGUAGE_MODEL_METRICS
 from nlpmt.model import Backbone, Head
 from nlpmt.tasks import Task, register_kind
@@ -78,6 +78,8 @@ class Seq2SeqTask(Task):
         targets = [target for example in sample for target in example.label]
         if listed := next(filter(_looks_listed, targets), None):
             yield f"the target {listed[:80]!r} is read as one text. Give several references a row or a column each."
+        if not all(unicodedata.is_normalized("NFC", own) for own in targets):
+            yield "some targets are not in Unicode's form NFC, which most models write, so right words may not match."
         if "bleu" not in self.reported_metrics() or self.bleu_tokenizer in ("zh", "char"):
             return
         if 2 * sum(map(bool, map(UNSPACED.search, targets))) > len(targets):
@@ -120,9 +122,7 @@ class Seq2SeqTask(Task):
     def _check_model(self, backbone: Backbone) -> None:
         if problem := _why_not(backbone):
             raise ConfigError(f"{self.name} is a seq2seq task, but {problem}")
-        for metric in self.reported_metrics():
-            if metric in LIBRARY_OF:
-                extras.require(f"The metric {metric} of {self.name}", LIBRARY_OF[metric])
+        require_libraries(self.reported_metrics())
         for warning in self._about_generation(backbone):
             log.warning("%s: %s", self.name, warning)
 

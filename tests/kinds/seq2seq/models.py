@@ -30,7 +30,7 @@ def build(folder, name):
     core.decoder = decoders.ByteLevel()
     if name != "bart":
         core.post_processor = processors.TemplateProcessing("$A </s>", "$A </s> $B </s>", [("</s>", 2)])
-    model_type, sizes = CONFIGS[name]
+    model_type, sizes = CONFIGS.get(name, (name, _BART))
     ids = {"vocab_size": len(tokenizer), "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(model_type, **sizes | ids)
     with torch.random.fork_rng():

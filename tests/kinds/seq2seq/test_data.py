@@ -7,6 +7,7 @@ import torch
 
 import nlpmt
 from nlpmt import Example, Seq2SeqTask
+from nlpmt.config import read_layers
 from nlpmt.errors import DataError
 from nlpmt.tasks.base import overview_of
 from nlpmt.tasks.preparation import TaskData
@@ -108,6 +109,7 @@ def test_only_the_users_special_tokens_stay_in_a_text(generator):
         ("猫が好きです", {}, "Set bleu_tokenizer = zh"),
         ('["a cat sat here", "a dog"]', {}, "is read as one text"),
         ("猫が好きです", {"bleu_tokenizer": "char"}, None),
+        ("the cafe\u0301 is here", {}, "NFC"),
         ("the cat sat on it", {}, None),
     ],
 )
@@ -120,3 +122,8 @@ def test_it_cannot_be_one_of_several_heads(lab):
     heads = "heads { a { kind = seq2seq, label = other }, b { kind = classification, label = label } }"
     with pytest.raises(nlpmt.UserError, match=r"both\.a cannot share a text with other heads"):
         lab.run(f"tasks.both {{ train = mood/train.tsv, val = 0.2, text = text, {heads} }}, pretrain_tasks = both")
+
+
+def test_another_kind_may_still_have_a_variable_called_prefix():
+    layers = read_layers([], ["tasks.t { kind = classification, prefix = mine, train = ${tasks.t.prefix}/a.tsv }"])
+    assert layers.declarations["t"].train == "mine/a.tsv"

@@ -1,11 +1,16 @@
 """The head, against the stock model that it is a part of."""
 
+import shutil
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from nlpmt import Example, Seq2SeqTask
 from nlpmt.batch import gather, on_host
+from nlpmt.errors import ConfigError
 from nlpmt.model import decoder
 from nlpmt.model.randomness import rng_state
 from tests import support
@@ -93,3 +98,29 @@ def test_it_generates_in_a_replica_that_lists_no_parameters(generator, tmp_path)
         for module in model.branch("toy").modules():
             vars(module).update(module._parameters, _parameters={})
         assert forward(model, bench.batch()).outputs["text"].tolist() == expected
+
+
+@pytest.mark.parametrize(("name", "warned"), [("bart", False), ("mvp", True)])
+def test_a_decoder_whose_dropout_cannot_be_keyed_gets_a_warning(name, warned, generator):
+    """MVP folds the heads of its attention into the batch."""
+    with mock.patch.object(decoder, "log") as log:
+        Seq2SeqTask().build_head(support.backbone(generator(name)))
+    assert log.warning.called == warned
+
+
+def test_an_older_model_has_its_generation_settings_in_its_config(generator, tmp_path):
+    folder = shutil.copytree(generator("bart"), tmp_path / "model")
+    (folder / "generation_config.json").unlink()
+    models.edit(folder / "config.json", forced_bos_token_id=0, num_beams=4, min_length=5)
+    task, backbone = Seq2SeqTask(), support.backbone(folder)
+    [warning] = task._about_generation(backbone)
+    assert sorted(warning.rpartition(": ")[2].strip(".").split(", ")) == ["min_length = 5", "num_beams = 4"]
+    assert task.build_head(backbone).decoder.model.generation_config.forced_bos_token_id == 0
+
+
+def test_a_model_that_was_saved_without_its_decoder_is_refused(generator, tmp_path):
+    folder = shutil.copytree(generator(), tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    save_file({key: own for key, own in tensors.items() if "decoder" not in key}, folder / "model.safetensors")
+    with pytest.raises(ConfigError, match=r"lack decoder.*saved with its decoder"):
+        Seq2SeqTask().build_head(support.backbone(folder))
