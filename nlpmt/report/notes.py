@@ -96,6 +96,12 @@ def about_task(groups: Sequence[Group], metric: str) -> Iterator[str]:
         yield from (f"{g.task}, {g.label}: {note}." for g, note in zip(groups, overlaps, strict=True) if note)
     elif overlaps[0]:
         yield f"{groups[0].task}: {overlaps[0]}."
+    vocabularies = {trial.scored_with.get("vocabulary") for group in groups for trial in group.trials}
+    if metric in ("perplexity", "loss") and len(vocabularies) > 1:
+        yield (
+            f"{groups[0].task}: the runs cut texts into different tokens, so their {metric} does not compare. Add "
+            "bits_per_byte or word_perplexity to the task's metrics, and choose that with --metric."
+        )
     trials = [trial for group in groups for trial in group.trials if f"{group.task}.kind" in trial.run.settings]
     earlier = [trial for trial in trials if not trial.per_class]
     if any(trial.per_class and metric in _redefined(trial) for trial in trials) and earlier:

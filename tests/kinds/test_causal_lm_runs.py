@@ -60,6 +60,17 @@ def test_a_model_is_scored_as_it_stands_and_predicts(tmp_path):
     assert evidence.errors[0].size == pytest.approx(max(own / len(row) for own, row in zip(nll, ids, strict=True)))
 
 
+def test_a_report_says_that_perplexities_by_different_tokens_do_not_compare(tmp_path):
+    lab = lab_with(tmp_path, "gpt2")
+
+    def notes_after(name, overrides):
+        lab.run(TASK, f"target_tasks = lm, do_target_task_training = 0, run_name = {name}", overrides)
+        return [note for note in Study(lab.run_dir().parent).notes() if "different tokens" in note]
+
+    assert not notes_after("first", "") and not notes_after("shorter", "tasks.lm.max_length = 8")
+    assert notes_after("other", 'special_tokens = ["the cat"]')
+
+
 @pytest.mark.parametrize(
     ("architecture", "settings", "trained"),
     [

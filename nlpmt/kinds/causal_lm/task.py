@@ -74,7 +74,8 @@ class WindowsOverview(Overview):
             yield "In training each window is an example, which is what batch_size counts."
 
     def scored_with(self) -> dict[str, Any]:
-        return {"windows": self.task._rules}
+        vocabulary = self.task._vocabulary
+        return {"windows": self.task._rules} | ({"vocabulary": vocabulary} if vocabulary else {})
 
 
 @register_kind("causal_lm")
@@ -98,6 +99,7 @@ class CausalLMTask(Task):
     _independent_sequences = True
     _cannot_share = "it reads a text through windows of its own"
     _rules: Mapping[str, Any] = {}  # of the windows, with tokens by name, once the tokenizer is known
+    _vocabulary = ""  # its hash, by which a report tells whether perplexities compare
 
     def has_gold(self, example: Example) -> bool:
         return True
@@ -122,6 +124,7 @@ class CausalLMTask(Task):
 
     def _check_model(self, backbone: Backbone) -> None:
         check_decoder(self.name, backbone)
+        self._vocabulary = backbone.vocabulary_digest
         self._windows(Tokenizer(backbone.tokenizer, self.options.inputs, backbone.max_length))
 
     def build_head(self, backbone: Backbone) -> Head:
