@@ -43,7 +43,8 @@ _FALLEN = 0.9  # likewise
 _STEPS_BETWEEN_LOOKS = 10
 _TINY_MODELS: Mapping[str, dict[str, Any]] = {
     "BertForPreTraining": {"intermediate_size": 96, "initializer_range": 0.05},
-    "GPT2LMHeadModel": {"n_inner": 96, "initializer_range": 0.05, "bos_token_id": 2, "eos_token_id": 3},
+    "GPT2LMHeadModel": {"n_inner": 96, "initializer_range": 0.05, "bos_token_id": 1, "eos_token_id": 1},
+    "T5ForConditionalGeneration": {"d_kv": 24, "d_ff": 96, "num_decoder_layers": 2, "decoder_start_token_id": 0},
 }
 
 
@@ -241,20 +242,13 @@ def _close(first: Any, second: Any) -> bool:
 
 
 def _tiny_backbone(folder: Path, task: Task, examples: Sequence[Example]) -> Backbone:
-    """The first random model that the task accepts. Its vocabulary is the words and characters of the examples."""
+    """The first random model that the task accepts, with a vocabulary that is made from the examples."""
     import transformers
-    from tokenizers.pre_tokenizers import BertPreTokenizer
 
-    text = " ".join(_strings([[example.text, example.text_b, example.choices, example.meta] for example in examples]))
-    words = sorted({word for word, _ in BertPreTokenizer().pre_tokenize_str(text)})
-    letters = sorted(set("".join(words)) | {"a", "b"})
-    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    pieces = dict.fromkeys([*special, *words, *letters, *(f"##{c}" for c in letters)])
-    vocabulary = {piece: i for i, piece in enumerate(pieces)}
-    tokenizer = transformers.BertTokenizer(vocabulary, do_lower_case=False, eos_token="[SEP]")
-    sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": len(pieces)}
     for architecture, settings in _TINY_MODELS.items():
         cls = getattr(transformers, architecture)
+        tokenizer = _byte_tokenizer(examples) if cls.can_generate() else _word_tokenizer(examples)
+        sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": len(tokenizer)}
         cls(cls.config_class(**sizes | settings)).save_pretrained(folder / architecture)
         tokenizer.save_pretrained(folder / architecture)
         backbone = Backbone(EncoderOptions(input_module=str(folder / architecture)))
@@ -262,6 +256,31 @@ def _tiny_backbone(folder: Path, task: Task, examples: Sequence[Example]) -> Bac
             task._check_model(backbone)
             break
     return backbone
+
+
+def _word_tokenizer(examples: Sequence[Example]) -> Any:
+    """BERT's, with the words and characters of the inputs."""
+    from tokenizers.pre_tokenizers import BertPreTokenizer
+    from transformers import BertTokenizer
+
+    text = " ".join(_strings([[example.text, example.text_b, example.choices, example.meta] for example in examples]))
+    words = sorted({word for word, _ in BertPreTokenizer().pre_tokenize_str(text)})
+    letters = sorted(set("".join(words)) | {"a", "b"})
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    pieces = dict.fromkeys([*special, *words, *letters, *(f"##{c}" for c in letters)])
+    return BertTokenizer({piece: i for i, piece in enumerate(pieces)}, do_lower_case=False)
+
+
+def _byte_tokenizer(examples: Sequence[Example]) -> Any:
+    """One that gives any text back as it was, which a model needs to generate its targets."""
+    from tokenizers import ByteLevelBPETokenizer
+    from tokenizers.processors import TemplateProcessing
+    from transformers import PreTrainedTokenizerFast
+
+    core, texts = ByteLevelBPETokenizer(), _strings([[example.text, example.label] for example in examples])
+    core.train_from_iterator(texts, min_frequency=1, show_progress=False, special_tokens=["<pad>", "</s>"])
+    core.post_processor = TemplateProcessing("$A </s>", "$A </s> $B </s>", [("</s>", 1)])
+    return PreTrainedTokenizerFast(tokenizer_object=core._tokenizer, pad_token="<pad>", eos_token="</s>")
 
 
 def _strings(value: Any) -> Iterator[str]:

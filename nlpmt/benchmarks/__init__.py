@@ -1,3 +1,15 @@
 """The built-in tasks. Importing this package registers them."""
 
-from nlpmt.benchmarks import ccg, commonsense, diagnostics, glue, language, multirc, nli, reading, record, superglue
+from nlpmt.benchmarks import (
+    ccg,
+    commonsense,
+    diagnostics,
+    glue,
+    language,
+    multirc,
+    nli,
+    reading,
+    record,
+    segmentation,
+    superglue,
+)

@@ -88,7 +88,10 @@ def evaluate_together(
             loss = (0.0, 0.0) if rows[0] else found[:2]
             scorers[task.name].add(data.batch(positions[rows]), HeadOutput(*loss, take(found.outputs, rows)))
     else:
-        with progress(f"Evaluating {spec.head if spec.heads else task.name}", len(positions)) as advance:
+        rows_run = len(positions)
+        if task._independent_sequences:
+            rows_run = int(members[task.name].ragged("sequence_lengths").lengths.numpy()[positions].sum())
+        with progress(f"Evaluating {spec.head if spec.heads else task.name}", rows_run) as advance:
             for stretch in map(data.batch, in_batches(positions, at_once)):
                 result = run(stretch, advance)
                 parts = by_head(stretch, result.outputs, spec.heads) if spec.heads else {task.name: (stretch, result)}
@@ -185,14 +188,7 @@ def _run_by_sequence(
     before_pass: Callable[[], object],
 ) -> HeadOutput:
     """Spread an example's sequences over the passes, so that a whole book takes no more memory than a short text."""
-    rows, done = by_sequence(stretch), 0
-
-    def advance_in_proportion(sequences: int, _: int) -> None:
-        nonlocal done
-        before, done = done * size(stretch) // size(rows), done + sequences
-        advance(examples := done * size(stretch) // size(rows) - before, examples)
-
-    result = _run_by_length(rows, advance_in_proportion, strategy, tasks, before_pass)
+    result = _run_by_length(by_sequence(stretch), advance, strategy, tasks, before_pass)
     return result._replace(outputs=summed_by_example(result.outputs, stretch))
 
 

@@ -1,4 +1,4 @@
-"""Tiny, learnable files for qamr, qasrl, ccg and the language models, in jiant's layout."""
+"""Tiny, learnable files for qamr, qasrl, ccg, seg-wix and the language models, in jiant's layout."""
 
 import gzip
 import json
@@ -74,6 +74,12 @@ def _write_lines(folder: Path, suffix: str) -> None:
         write_tsv(folder / f"{stem}{suffix}", None, [(" ".join(words * 2),) for words in _sentences(split)])
 
 
+def _write_segments(folder: Path) -> None:
+    for split, stem in zip(SIZES, ("train", "val", "test"), strict=True):
+        rows = [(words[1] + words[-2], "x", f"{words[1]}!{words[-2]}") for words in _sentences(split)]
+        write_tsv(folder / f"{stem}.tsv", None, rows)
+
+
 def write_samples(data_dir: Path) -> None:
     _write_qamr(data_dir / "QAMR" / "qamr" / "data")
     _write_qasrl(data_dir / "QASRL" / "orig")
@@ -81,3 +87,4 @@ def write_samples(data_dir: Path) -> None:
     _write_wikipedia(data_dir / "wikipedia_corpus_small")
     _write_lines(data_dir / "WikiText103", ".sentences.txt")
     _write_lines(data_dir / "BWB", ".txt")
+    _write_segments(data_dir / "seg" / "wix")
