@@ -119,7 +119,9 @@ def test_the_log_shows_every_kind(lab):
     lab.run(*joint.every_kind(lab), "max_steps = 1")
     blocks = dict(re.findall(r"a_(\w+), as it was read:\n((?:  .*\n)+)", lab.log()))
     assert blocks.keys() == joint.TASKS.keys() and all("[CLS]" in block for block in blocks.values())
-    assert {name for name, block in blocks.items() if "A constant prediction" not in block} == {"lm"}
+    embedding = {name for name, block in blocks.items() if "mean pooling" in block}
+    assert embedding == {"near", "alike", "search"}
+    assert {name for name, block in blocks.items() if "A constant prediction" not in block} == {"lm", *embedding}
 
 
 def test_a_warning_comes_before_the_error_that_it_explains(shown, caplog):
