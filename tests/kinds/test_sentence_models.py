@@ -188,6 +188,23 @@ def test_queries_and_documents_get_their_own_prompts_in_a_run_and_in_its_export(
         assert len(line["scores"]) == len(PAIRS) and line["scores"] == pytest.approx(expected[0].tolist(), abs=1e-4)
 
 
+def test_a_corpus_that_is_cut_before_the_models_limit_is_reported(save, lab):
+    support.write_tsv(lab.data / "corpus.tsv", ("id", "text"), list(enumerate(TEXTS)))
+    support.write_tsv(lab.data / "found.tsv", ("query", "doc_id"), [("good", 4)])
+    task = "tasks.search { kind = retrieval, val = found.tsv, corpus = corpus.tsv }, target_tasks = search"
+    lab.run(task, f'input_module = "{save()}", max_length = 16', AS_IT_STANDS)
+    assert "texts are cut at 16 tokens, and the model's own max_seq_length is 512" in lab.log()
+
+
+def test_a_frozen_encoder_trains_the_dense_layers_and_without_any_is_refused(save, cased, run, lab):
+    frozen = "transfer_paradigm = frozen, allow_untrained_encoder_parameters = 1, select = last"
+    run(folder := save(layers=DENSE[:1]), frozen)
+    [trained] = (own for name, own in lab.tensors(phase="target-pairs").items() if name.endswith("dense.0.weight"))
+    assert 0 < (trained - load_file(folder / "2_Dense/model.safetensors")["linear.weight"]).abs().max() < 0.01
+    with pytest.raises(nlpmt.UserError, match="frozen"):
+        run(cased, frozen, "run_name = nothing")
+
+
 def test_a_changed_prompt_is_not_served_from_the_token_cache(save, run, lab):
     run(save(**PROMPTS), AS_IT_STANDS)
     run(save(**PROMPTS | {"default_prompt_name": "query"}), AS_IT_STANDS, "run_name = second")

@@ -114,7 +114,8 @@ class EmbeddingOverview(Overview):
 
     def scoring_warnings(self, splits: Splits) -> Iterable[str]:
         own = self.task.recipe.max_seq_length or 0
-        for data in splits.values() if own else ():
+        corpora = (data.corpus for data in splits.values() if data.corpus)
+        for data in (*splits.values(), *corpora) if own else ():
             longest = int(data.ragged("sequence_lengths").values.max())
             if longest > own or (data.summary.truncated and longest < own):
                 yield (
@@ -228,6 +229,7 @@ class EmbeddingTask(Task):
             [Example(text=text, meta={"prompt_name": names[role]}) for role, text in inputs],
             _embed_as_saved,
             limit,
+            notes=["If loading reports that the pooler is missing, ignore that: the vectors do not use it."],
             _save_head=save_head,
             _features=self.encode_apart([[own] for own in inputs], tokenizer),
             _rows=itemgetter(VECTORS),
