@@ -7,8 +7,7 @@ import torch
 
 from nlpmt.kernels import length_groups, onednn_linear, sdpa, sparse_embedding_grads
 from nlpmt.model import fused_layer, last_layer
-from nlpmt.runs import allocator
-from nlpmt.training import evaluation, optimizers
+from nlpmt.training import allocator, evaluation, optimizers
 
 match os.environ["SWITCH_OFF"]:
     case "last layer":

@@ -15,11 +15,11 @@ from nlpmt.parallel.gpu import kernel_settings
 from nlpmt.parallel.launch import launch
 from nlpmt.process_state import preserved
 from nlpmt.registry import load_plugins
-from nlpmt.runs.allocator import freed_memory_kept
 from nlpmt.runs.arguments import Files, Overrides, as_on_command_line
 from nlpmt.runs.folder import RunFolder
 from nlpmt.runs.phases import Experiment
 from nlpmt.standard_streams import outliving_readers
+from nlpmt.training.allocator import freed_memory_kept
 from nlpmt.training.loggers import check_loggers
 from nlpmt.training.memory import memory_advice
 

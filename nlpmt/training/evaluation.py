@@ -22,6 +22,7 @@ from nlpmt.joint_batch import by_head
 from nlpmt.model import ForwardSpec
 from nlpmt.parallel import Strategy
 from nlpmt.tasks.base import Task, tally_of, trained_as
+from nlpmt.training.allocator import HeapTrimmer
 from nlpmt.training.whole_split import EmbeddedCorpora, WholeSplit
 
 SORTED_BATCHES = 64  # so many batches at a time are sorted by length
@@ -70,7 +71,7 @@ def evaluate_together(
     corpora: EmbeddedCorpora | None = None,
 ) -> dict[str, Score]:
     """As `evaluate`, for one task or for several heads on one encoder pass. The handlers and scores go by task."""
-    before_pass = before_pass or partial(stop_if_asked, strategy)
+    look_up, trim = before_pass or partial(stop_if_asked, strategy), HeapTrimmer()
     positions = np.arange(len(data)) if positions is None else positions
     model.eval()
     spec, members = forward_spec(tasks), data.members if isinstance(data, JointDataset) else {tasks[0].name: data}
@@ -81,7 +82,7 @@ def evaluate_together(
     started = time.perf_counter()
     task, at_once = tasks[0], stretch_size(strategy, tasks[0])
     in_passes = _run_by_sequence if task._independent_sequences else _run_by_length
-    run = partial(in_passes, strategy=strategy, tasks=tasks, before_pass=before_pass)
+    run = partial(in_passes, strategy=strategy, tasks=tasks, before_pass=lambda: (look_up(), trim()))
     whole = WholeSplit(task, strategy, at_once, run, {} if corpora is None else corpora)
     if isinstance(data, Dataset) and (found := whole.evaluate(model, data, positions)):
         for rows in in_batches(np.arange(len(positions)), at_once):

@@ -15,9 +15,8 @@ from nlpmt.kernels import backends, length_groups, onednn_linear, sdpa, sparse_e
 from nlpmt.kernels.reference import Backend
 from nlpmt.model import fused_layer, last_layer
 from nlpmt.model.multitask import ForwardSpec
-from nlpmt.runs import allocator
 from nlpmt.runs.entry import load_config
-from nlpmt.training import evaluation, optimizers
+from nlpmt.training import allocator, evaluation, optimizers
 from tests import support
 from tests.model.test_encoder import build
 
