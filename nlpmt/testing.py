@@ -68,9 +68,9 @@ def check_task(
 
     On its first training examples this checks that the forward pass leaves the metrics alone; that outputs and
     gradients, with dropout on, do not depend on the replica count, with any `loss_over_update` computed both in one
-    pass and by gradient caching; that the examples can be overfitted (on `replicas`
-    threads); that the metrics are in range, show it, and do not depend on batching; and, for a declared task, that a
-    report can use its predictions. Without `input_module` it builds a tiny model, and needs no download.
+    pass and by gradient caching; that the examples can be overfitted (on `replicas` threads); that the metrics are in
+    range, show it, and do not depend on batching; and, for a declared task, that a report can use its predictions.
+    Without `input_module` it builds a tiny model, and needs no download.
     """
     if config_files or overrides:
         if task not in (tasks := create_tasks(load_config(config_files, overrides))):

@@ -157,7 +157,7 @@ class MetricLearningTask(EmbeddingTask):
         return min(self.examples_per_class, update_size // 2)
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
-        features = self.encode_apart([[("query", example.text)] for example in examples], tokenizer)
+        features = self._encode_apart([[("query", example.text)] for example in examples], tokenizer)
         return [
             replace(own, tensors={**own.tensors, **_gold(example)})
             for own, example in zip(features, examples, strict=True)
@@ -171,7 +171,7 @@ class MetricLearningTask(EmbeddingTask):
         if not texts.data.summary.labelled:
             return HeadOutput(0.0, 0.0, {VECTORS: vectors})
         labels, keys = (torch.tensor(texts.column(name)) for name in ("labels", "text_key"))
-        found = neighbours(vectors.values, labels, self.comparable, device)
+        found = neighbours(vectors.values, labels, self._comparable, device)
         if not found["has_match"].any():
             raise DataError(
                 f"No two of the {len(labels):,} scored texts of {self.name} have the same class. Score more of them; "
@@ -182,7 +182,7 @@ class MetricLearningTask(EmbeddingTask):
             {"idx": own.idx, "text": own.text, "label": own.label, "score": score}
             for own, score in zip(nearby, found.pop("score").tolist(), strict=True)
         ]
-        placed = self.comparable(vectors.values.to(device)), labels.to(device), keys.to(device)
+        placed = self._comparable(vectors.values.to(device)), labels.to(device), keys.to(device)
         loss, count = supervised_contrastive(*placed, self.temperature)
         return HeadOutput(loss, count, {VECTORS: vectors, "nearest": described, **found})
 

@@ -90,7 +90,7 @@ class SimilarityTask(EmbeddingTask):
         return replace(super()._adapted(recipe), similarity="cosine")
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
-        features = self.encode_apart([[("query", text) for text in texts_of(own)] for own in examples], tokenizer)
+        features = self._encode_apart([[("query", text) for text in texts_of(own)] for own in examples], tokenizer)
         return with_labels(features, examples, lambda example: example.label)
 
     def build_head(self, backbone: Backbone) -> Head:

@@ -133,7 +133,7 @@ class Backbone:
         return digest(self.tokenizer.get_vocab())[:16]
 
     @cached_property
-    def generation_settings(self) -> dict[str, Any]:
+    def _generation_settings(self) -> dict[str, Any]:
         """What the model's generation_config.json sets. An older model has that in its config.json."""
         from transformers import GenerationConfig
 
@@ -188,7 +188,7 @@ class Backbone:
         self.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         if self.config.is_encoder_decoder:
-            (folder / "generation_config.json").write_text(json.dumps(self.generation_settings, indent=2))
+            (folder / "generation_config.json").write_text(json.dumps(self._generation_settings, indent=2))
         for name in stock.own_classes(self.config) if self.options.trust_remote_code else ():
             if "--" in name:  # it is in another repository, where transformers will look for it again
                 continue

@@ -221,6 +221,12 @@ def test_a_column_that_may_hold_grades_is_pointed_out(pairs):
     assert pairs.predictions("find", "graded")[0]["label"] == {"b": 0, "c": 1}
 
 
+def test_empty_queries_are_not_scored_as_one(pairs):
+    write_lines(pairs.data / "pairs.jsonl", [{"query": " ", "positive": word} for word in "bc"])
+    with pytest.raises(UserError, match=r"pairs\.jsonl:1: the query is empty"):
+        pairs.run(PAIRS, AS_IS)
+
+
 def test_check_task_passes_both_layouts(beir, pairs):
     for task in (BEIR, PAIRS):
         assert check_task("find", config_files=beir.config, overrides=task)["ndcg_at_10"] == 1

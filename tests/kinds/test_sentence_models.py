@@ -273,7 +273,7 @@ def test_vectors_are_compared_as_the_model_says(name, save):
             task._read_model(support.backbone(folder))
         return
     task._from_model = task._read_model(support.backbone(folder))
-    found = task.comparable(vectors) @ task.comparable(vectors).T
+    found = task._comparable(vectors) @ task._comparable(vectors).T
     torch.testing.assert_close(found, library(folder).similarity(vectors, vectors))
 
 

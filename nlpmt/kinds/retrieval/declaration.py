@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nlpmt.config.schema import resumable_key, run_key
 from nlpmt.data import Column, Dialect, Example, Record
@@ -71,6 +71,10 @@ class RetrievalDeclaration(EmbeddingDeclaration):
     def check(self, task: str) -> None:
         if self.queries and not self.corpus:
             raise ConfigError(f"tasks.{task} has queries, so its qrels name documents by id. Set tasks.{task}.corpus.")
+
+    def task_attributes(self) -> dict[str, Any]:
+        """The task finds the two files in its `file_sets`."""
+        return {key: own for key, own in super().task_attributes().items() if key not in ("corpus", "queries")}
 
     def _other_paths(self) -> dict[str, str]:
         return {key: path for key in ("corpus", "queries") if (path := getattr(self, key))}

@@ -121,6 +121,8 @@ class RetrievalTask(EmbeddingTask):
             if (idx := example.text.strip()) not in self._queries:
                 example.fail(f"the query {idx[:80]!r} is not among the ids of {self._path('queries')}")
             example.idx, example.text, example.meta = idx, self._queries[idx], {**example.meta, "query_id": idx}
+        if not example.text.strip():  # all such rows would be joined into one query
+            example.fail("the query is empty")
 
     def holdout_group(self, example: Example) -> tuple[Any, ...]:
         return (text_key(example.text),)
@@ -145,7 +147,7 @@ class RetrievalTask(EmbeddingTask):
 
     def encode(self, examples: Sequence[Example], tokenizer: Tokenizer) -> list[Features]:
         texts = list(map(self._texts, examples))
-        features = self.encode_apart(texts, tokenizer)
+        features = self._encode_apart(texts, tokenizer)
         for example, own, encoded in zip(examples, texts, features, strict=True):
             if RELEVANT in example.meta:
                 keys = {TEXT_KEYS: [text_key(text) for _, text in own], RELEVANT: example.meta[RELEVANT]}
@@ -161,7 +163,7 @@ class RetrievalTask(EmbeddingTask):
             return HeadOutput(0.0, 0.0, {VECTORS: Ragged(vectors[rows], torch.ones_like(rows))})
         depth = max(DEPTH, self.options.write_top_k or 0)
         ignores = self.ignore_identical_ids
-        return ranking.rank(texts, documents, depth, self.comparable, self.temperature, ignores, device)
+        return ranking.rank(texts, documents, depth, self._comparable, self.temperature, ignores, device)
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         """A training batch searches nothing, and so has no scores but its loss."""

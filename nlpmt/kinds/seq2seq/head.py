@@ -22,7 +22,7 @@ HYPOTHESES_AT_ONCE = {"cpu": 64, "cuda": 512}  # it sets the shapes in generatio
 
 def generation_settings(backbone: Backbone) -> dict[str, Any]:
     found = {
-        name: backbone.generation_settings.get(name, getattr(backbone.config, name, None)) for name in TAKEN_SETTINGS
+        name: backbone._generation_settings.get(name, getattr(backbone.config, name, None)) for name in TAKEN_SETTINGS
     }
     if found["decoder_start_token_id"] is None:
         found["decoder_start_token_id"] = found["bos_token_id"]

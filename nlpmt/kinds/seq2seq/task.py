@@ -127,7 +127,7 @@ class Seq2SeqTask(Task):
             log.warning("%s: %s", self.name, warning)
 
     def _about_generation(self, backbone: Backbone) -> Iterator[str]:
-        name, own = backbone.name, backbone.generation_settings
+        name, own = backbone.name, backbone._generation_settings
         bookkeeping = (
             *TAKEN_SETTINGS,
             "transformers_version",

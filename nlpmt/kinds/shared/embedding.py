@@ -46,8 +46,8 @@ class EmbeddingHead(Head):
 
     def __init__(self, task: "EmbeddingTask", backbone: Backbone) -> None:
         super().__init__()
-        self.temperature, self.width, recipe = task.temperature, backbone.width, task.recipe
-        self.comparable = partial(_comparable, recipe.similarity)
+        self.temperature, self.width, recipe = task.temperature, backbone.width, task._recipe
+        self.comparable = partial(_in_form, recipe.similarity)
         self.has_decoder = is_encoder_decoder(backbone.config)
         # A recipe that is not the model's comes from a checkpoint, which holds the weights too.
         pretrained = recipe.dense and recipe.dense == read_recipe(backbone._files).dense
@@ -74,20 +74,20 @@ class EmbeddingOverview(Overview):
     task: "EmbeddingTask"
 
     def scored_with(self) -> dict[str, Any]:
-        recipe = self.task.recipe
+        recipe = self.task._recipe
         vectors = {
             "from_model_files": recipe.from_files,
             "pooling": list(recipe.pooling),
             "layers": [layer["type"] for layer in recipe.layers],
             "similarity": recipe.similarity,
-            **{f"{role}_prefix": prefix for role, prefix in self.task.prefixes.items()},
+            **{f"{role}_prefix": prefix for role, prefix in self.task._prefixes.items()},
         }
         unusual = ("include_prompt", "truncate_dim", "lower_case", "max_seq_length")
         vectors |= {key: own for key in unusual if (own := getattr(recipe, key)) != getattr(Recipe, key)}
         return {"vectors": vectors}
 
     def facts(self, splits: Splits) -> Iterable[str]:
-        task, recipe = self.task, self.task.recipe
+        task, recipe = self.task, self.task._recipe
         pooling = f"{' and '.join(recipe.pooling)} pooling{'' if recipe.include_prompt else ' without the prefix'}"
         steps = [
             *["lower case"] * recipe.lower_case,
@@ -98,13 +98,13 @@ class EmbeddingOverview(Overview):
         source = "by the model's" if recipe.from_files else "as the model has no"
         similarity = {"dot": "dot product"}.get(recipe.similarity, recipe.similarity)
         yield f"Vectors, {source} sentence-transformers files: {', '.join(steps)}; compared by their {similarity}."
-        for role, prefix in task.prefixes.items():
-            yield f"Before each {role if task.has_documents else 'text'}: {repr(prefix) if prefix else 'no prefix'}."
+        for role, prefix in task._prefixes.items():
+            yield f"Before each {role if task._has_documents else 'text'}: {repr(prefix) if prefix else 'no prefix'}."
         if recipe.max_seq_length:
             yield f"The model's own max_seq_length is {recipe.max_seq_length}."
 
     def warnings(self, splits: Splits) -> Iterable[str]:
-        recipe = self.task.recipe
+        recipe = self.task._recipe
         normalised = bool(recipe.layers) and recipe.layers[-1]["type"] == "Normalize"
         if "train" in splits and recipe.similarity == "dot" and not normalised and self.task.temperature < 0.5:
             yield (
@@ -113,7 +113,7 @@ class EmbeddingOverview(Overview):
             )
 
     def scoring_warnings(self, splits: Splits) -> Iterable[str]:
-        own = self.task.recipe.max_seq_length or 0
+        own = self.task._recipe.max_seq_length or 0
         corpora = (data.corpus for data in splits.values() if data.corpus)
         for data in (*splits.values(), *corpora) if own else ():
             longest = int(data.ragged("sequence_lengths").values.max())
@@ -142,19 +142,19 @@ class EmbeddingTask(Task):
         return ("pool_type",)
 
     @property
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         """The model's, with what the config changes in it."""
         return Recipe(**self._from_model)
 
     @property
-    def has_documents(self) -> bool:
+    def _has_documents(self) -> bool:
         return hasattr(self.declared_with, "document_prefix")
 
     @property
-    def prefixes(self) -> dict[Role, str]:
+    def _prefixes(self) -> dict[Role, str]:
         """A model's prompt for queries is meant for search, so other texts get its default prompt."""
-        recipe = self.recipe
-        if self.has_documents:
+        recipe = self._recipe
+        if self._has_documents:
             return {"query": recipe.prompts["query"], "document": recipe.prompts["document"]}
         return {"query": "" if (name := recipe.default_prompt_name) is None else recipe.prompts[name]}
 
@@ -184,7 +184,7 @@ class EmbeddingTask(Task):
         """With this task's own prefixes."""
         chosen = {"query": self.query_prefix, "document": self.document_prefix}
         prompts = {**recipe.prompts, **{role: prefix for role, prefix in chosen.items() if prefix is not None}}
-        if self.query_prefix is not None and not self.has_documents:
+        if self.query_prefix is not None and not self._has_documents:
             return replace(recipe, prompts=prompts, default_prompt_name="query" if self.query_prefix else None)
         return replace(recipe, prompts=prompts)
 
@@ -192,13 +192,13 @@ class EmbeddingTask(Task):
         found = super().borrow_from(lender)
         return found | {FROM_MODEL: _as_json(self._adapted(Recipe(**lender._from_model)))}
 
-    def comparable(self, vectors: Tensor) -> Tensor:
+    def _comparable(self, vectors: Tensor) -> Tensor:
         """The vectors in the form whose dot product is the model's similarity."""
-        return _comparable(self.recipe.similarity, vectors)
+        return _in_form(self._recipe.similarity, vectors)
 
-    def encode_apart(self, texts: Sequence[Sequence[tuple[Role, str]]], tokenizer: Tokenizer) -> list[Features]:
+    def _encode_apart(self, texts: Sequence[Sequence[tuple[Role, str]]], tokenizer: Tokenizer) -> list[Features]:
         """For each example's texts: a sequence for each, with the prefix of its role. Keep their `tensors`."""
-        recipe, prefixes = self.recipe, self.prefixes
+        recipe, prefixes = self._recipe, self._prefixes
         flat = [_cased(recipe, prefixes[role] + text) for own in texts for role, text in own]
         joined = map(tokenizer.fit_and_join, leading_ids(tokenizer, flat, tokenizer.max_length))
         skipped = {role: _unpooled(recipe, prefix, tokenizer.stock) for role, prefix in prefixes.items()}
@@ -214,14 +214,14 @@ class EmbeddingTask(Task):
             raise NotExportable(f"its head is a {type(head).__name__} of its own")
         limit = longest_input(tokenizer)
         texts = [own.text for own in probe_texts(tokenizer)] + [probe_text(limit)] * (limit <= _LONGEST_PROBE)
-        inputs = [(role, text) for role in self.prefixes for text in texts]
-        names = {role: role if self.has_documents else self.recipe.default_prompt_name for role in self.prefixes}
+        inputs = [(role, text) for role in self._prefixes for text in texts]
+        names = {role: role if self._has_documents else self._recipe.default_prompt_name for role in self._prefixes}
 
         def save_head(folder: Path, stock_tokenizer: Any) -> None:
             if stock_tokenizer.pad_token is None:  # the library pads its batches
                 stock_tokenizer.pad_token = stock_tokenizer.convert_ids_to_tokens(tokenizer.filler)
             weights = [linear.state_dict() for linear in head.pooler.dense]
-            write_recipe(folder, replace(self.recipe, max_seq_length=limit), head.width, weights)
+            write_recipe(folder, replace(self._recipe, max_seq_length=limit), head.width, weights)
 
         return ExportForm(
             "AutoModelForTextEncoding" if head.has_decoder else "AutoModel",
@@ -231,12 +231,12 @@ class EmbeddingTask(Task):
             limit,
             notes=["If loading reports that the pooler is missing, ignore that: the vectors do not use it."],
             _save_head=save_head,
-            _features=self.encode_apart([[own] for own in inputs], tokenizer),
+            _features=self._encode_apart([[own] for own in inputs], tokenizer),
             _rows=itemgetter(VECTORS),
         )
 
 
-def _comparable(similarity: str, vectors: Tensor) -> Tensor:
+def _in_form(similarity: str, vectors: Tensor) -> Tensor:
     return vectors if similarity == "dot" else nn.functional.normalize(vectors, dim=-1)
 
 
