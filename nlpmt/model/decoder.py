@@ -52,13 +52,6 @@ class Decoder(nn.Module):
         self.scale = 1.0
         self._match_stock_logits(backbone)
 
-        encoder = self.model.get_encoder()
-        table = encoder.get_input_embeddings().weight
-        self.encoder_name = next(name for name, module in self.model.named_modules() if module is encoder)
-        self.model.set_submodule(self.encoder_name, _AbsentEncoder())
-        self.tied = [name for name, weight in self.model.named_parameters(remove_duplicate=False) if weight is table]
-        self.model.__class__ = _replicable(type(self.model))
-
         layers = layers_of(self.model.get_decoder())
         if options.lora:
             lora.add_adapters(self.model, layers, options.lora, seed=int(torch.randint(1 << 62, ())))
@@ -70,6 +63,7 @@ class Decoder(nn.Module):
         onednn_linear.speed_up(layers)
         if options.gradient_checkpointing:
             checkpoint_gradients(layers, self.keyed)
+        self._take_encoder_out()
         self.train()
         if self.keyed and self._uses_global_rng(backbone.width):
             log.warning(
@@ -77,6 +71,14 @@ class Decoder(nn.Module):
                 "the number of devices and on accumulation.",
                 self.name,
             )
+
+    def _take_encoder_out(self) -> None:
+        encoder = self.model.get_encoder()
+        table = encoder.get_input_embeddings().weight
+        self.encoder_name = next(name for name, module in self.model.named_modules() if module is encoder)
+        self.model.set_submodule(self.encoder_name, _AbsentEncoder())
+        self.tied = [name for name, weight in self.model.named_parameters(remove_duplicate=False) if weight is table]
+        self.model.__class__ = _replicable(type(self.model))
 
     @torch.no_grad()
     def _uses_global_rng(self, width: int) -> bool:

@@ -80,11 +80,10 @@ def test_a_model_is_scored_as_it_stands_and_its_run_folder_is_enough_to_predict(
     ("name", "settings"),
     [
         ("t5", "gradient_checkpointing = 1"),
-        ("t5", "lora = 1"),
         ("flan", 'lora = 1, special_tokens = ["[E1]"]'),
         ("flan", "transfer_paradigm = frozen"),
         ("bart", 'special_tokens = ["[E1]"], tasks.say.beams = 2'),
-        ("marian", "shards = 2"),
+        ("marian", "lora = 1, shards = 2"),
     ],
 )
 def test_an_export_gives_the_runs_texts_and_loss(name, settings, lab, generator, tmp_path):
