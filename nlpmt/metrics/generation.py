@@ -8,19 +8,13 @@ from typing import Any
 import numpy as np
 import regex
 
-from nlpmt import extras
 from nlpmt.metrics.base import Metric, Tally
 from nlpmt.metrics.sufficient_stats import from_columns, mean
 
-_LIBRARY_OF = {"bleu": "sacrebleu", "chrf": "sacrebleu", "rouge_l": "rouge_score"}
+LIBRARY_OF = {"bleu": "sacrebleu", "chrf": "sacrebleu", "rouge_l": "rouge_score"}
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 """A character of a script that is written without spaces between its words."""
 _WORD = regex.compile(rf"(?V1){UNSPACED.pattern}\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED.pattern}]+")
-
-
-def require_libraries(metrics: Collection[str]) -> None:
-    for name in (name for name in metrics if name in _LIBRARY_OF):
-        extras.require(f"The metric {name}", _LIBRARY_OF[name])
 
 
 def rouge_words(text: str) -> list[str]:
@@ -59,7 +53,6 @@ def text_columns(
     texts: Sequence[tuple[str, Sequence[str]]], metrics: Collection[str], bleu_tokenizer: str
 ) -> dict[str, list[Any]]:
     """The tally of some predictions, each with its references: a column for each of the metrics that is scored here."""
-    require_libraries(metrics)
     scorers: dict[str, Callable[[str, Sequence[str]], Any]] = {"rouge_l": rouge_l, "em": is_reference}
     scorers |= {name: partial(_counts, _sacrebleu(name, bleu_tokenizer)) for name in {"bleu", "chrf"} & {*metrics}}
     columns = {name: [scorers[name](*pair) for pair in texts] for name in metrics if name in scorers}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from nlpmt import extras
 from nlpmt.batch import Batch, Outputs
 from nlpmt.console import log
 from nlpmt.data import Example, Features, Tokenizer
@@ -16,7 +17,7 @@ from nlpmt.kinds.seq2seq.declaration import Seq2SeqDeclaration
 from nlpmt.kinds.seq2seq.head import TAKEN_SETTINGS, Seq2SeqHead, end_ids, generation_settings, position_limit
 from nlpmt.kinds.seq2seq.overview import GeneratedTexts, Seq2SeqOverview
 from nlpmt.metrics import Metric
-from nlpmt.metrics.generation import TEXT_METRICS, UNSPACED, require_libraries, text_columns
+from nlpmt.metrics.generation import LIBRARY_OF, TEXT_METRICS, UNSPACED, text_columns
 from nlpmt.metrics.perplexity import LANGUAGE_MODEL_METRICS
 from nlpmt.model import Backbone, Head
 from nlpmt.tasks import Task, register_kind
@@ -122,9 +123,13 @@ class Seq2SeqTask(Task):
     def _check_model(self, backbone: Backbone) -> None:
         if problem := _why_not(backbone):
             raise ConfigError(f"{self.name} is a seq2seq task, but {problem}")
-        require_libraries(self.reported_metrics())
+        self._require_libraries()
         for warning in self._about_generation(backbone):
             log.warning("%s: %s", self.name, warning)
+
+    def _require_libraries(self) -> None:
+        for metric in filter(LIBRARY_OF.__contains__, self.reported_metrics()):
+            extras.require(f"The metric {metric} of {self.name}", LIBRARY_OF[metric])
 
     def _about_generation(self, backbone: Backbone) -> Iterator[str]:
         name, own = backbone.name, backbone._generation_settings
@@ -160,6 +165,7 @@ class Seq2SeqTask(Task):
         columns = {name: out[name].tolist() for name in ("nll", "tokens", "cut") if name in out}
         if "text" not in out:
             return columns
+        self._require_libraries()  # a stored run may be scored where it was not trained
         rows = zip(self.predict(out, batch), batch["examples"], strict=True)
         texts = [(line["prediction"], example.label) for line, example in rows]
         return columns | text_columns(texts, self.reported_metrics(), self.bleu_tokenizer or "none")

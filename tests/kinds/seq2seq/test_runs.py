@@ -1,6 +1,7 @@
 """Whole runs: the same bits everywhere, scoring without training, prediction, export and the report."""
 
 import shutil
+import sys
 
 import pytest
 import sacrebleu
@@ -149,6 +150,13 @@ def test_an_unfit_model_is_refused_before_its_weights_load(
     monkeypatch.delattr(Backbone, "load")
     with pytest.raises(nlpmt.UserError, match=f"say is a seq2seq task, but .*{problem}"):
         lab.run(f'input_module = "{folder}"', settings)
+
+
+def test_a_missing_library_is_named_before_any_weights_load(lab, monkeypatch):
+    monkeypatch.delattr(Backbone, "load")
+    monkeypatch.setitem(sys.modules, "sacrebleu", None)
+    with pytest.raises(nlpmt.UserError, match=r"The metric bleu of say needs sacrebleu.*\[generation\]"):
+        lab.run()
 
 
 def test_training_scores_need_no_generation(lab):
