@@ -8,7 +8,7 @@ HERE = Path(__file__).parent
 EXTRAS = {
     "lora": ["peft>=0.18"],
     "balance": ["torchjd[cagrad,quadprog-projector]>=0.18,<1"],
-    "generation": ["sacrebleu>=2.4", "rouge-score>=0.1.2"],
+    "generation": ["sacrebleu>=2.4,<3", "rouge-score>=0.1.2"],
     "sweep": ["submitit>=1.5"],
     "search": ["submitit>=1.5", "optuna>=4"],
     "report": ["matplotlib>=3.8", "jinja2>=3.1"],

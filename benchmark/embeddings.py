@@ -122,7 +122,7 @@ def peak_memory(folder: Path, options: argparse.Namespace) -> tuple[list[str], d
     files = {"train": _write(folder, "train", pairs), "val": _write(folder, "val", pairs[:2])}
     for steps in (1, options.accumulation_steps):
         title = f"An update of {steps * batch:,} pairs" + f", as {steps} × {batch}" * (steps > 1)
-        peaks[title] = peak(f"update-{steps}", files, accumulation_steps=steps, max_steps=options.steps)
+        peaks[title] = peak(f"update-{steps}", files, accumulation_steps=steps, max_epochs=1)
 
     queries = texts(QUERY_TOKENS, min(QUERIES, *options.documents))
     files = {
@@ -172,7 +172,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     peer.add_argument("--cuda", type=int, choices=(-1, 0), default=-1)
     memory.add_argument("--batch_size", type=_at_least(2), default=32)
     memory.add_argument("--accumulation_steps", type=_at_least(2), default=32)
-    memory.add_argument("--steps", type=_at_least(1), default=2)
+    memory.add_argument("--steps", type=_at_least(1), default=2, help="of the large updates")
     memory.add_argument("--length", type=_at_least(generated.SHORTEST), default=256, help="tokens in a document")
     memory.add_argument("--documents", nargs="+", type=_at_least(2), default=[5183, 51830])
     for own in (peer, memory):

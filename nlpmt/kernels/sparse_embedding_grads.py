@@ -34,6 +34,12 @@ class SparseEmbeddingGrads:
         for table, gradient in self._sparse_gradients():
             table.weight.grad = gradient.coalesce()
 
+    def bound(self) -> None:
+        """Between the passes of an update. Each appends a row for every token, so sum them once they are many."""
+        for table, gradient in self._sparse_gradients():
+            if gradient._nnz() > table.num_embeddings:
+                table.weight.grad = gradient.coalesce()
+
     @contextmanager
     def dense(self) -> Iterator[None]:
         """Wraps the optimizer's step. The dense buffer is reused, and only the rows that were written are zeroed."""

@@ -156,6 +156,7 @@ class Backbone:
                 config=copy.deepcopy(self._pretrained_config),
                 dtype=torch.float32,
                 attn_implementation="eager",
+                use_kernels=False,  # by default it swaps in kernels from the hub, if the package for that is there
                 output_loading_info=True,
                 # Only the layers below a classifier are borrowed, and a multiple-choice model's has another shape.
                 ignore_mismatched_sizes=auto_class == "AutoModelForSequenceClassification",

@@ -96,7 +96,7 @@ class Experiment:
         name, weights = self.run_plan.backbone.name, sum(weight.numel() for weight in encoder.parameters())
         log.info("Encoder: %s, %.1fM parameters, %s.", name, weights / 1e6, "packed" if encoder.packed else "padded")
         if encoder.options.lora and self.run_plan.backbone.frozen:
-            log.warning("No adapter is trained: transfer_paradigm = frozen holds those of lora fixed too.")
+            log.warning("No adapter is trained in the encoder: transfer_paradigm = frozen holds those fixed too.")
         elif encoder.options.lora:
             adapters = sum(weight.numel() for name, weight in encoder.named_parameters() if encoder.stores(name))
             log.info("LoRA: %s of them are adapters, and the rest stay as they are.", f"{adapters:,}")

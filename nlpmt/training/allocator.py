@@ -39,7 +39,7 @@ def freed_memory_kept(one_heap: bool = False) -> Iterator[None]:
 
 
 class HeapTrimmer:
-    """Call it before each pass. Once the process has grown, it hands the free pages of the heap back.
+    """Call it after each pass. Once the process has grown, it hands the free pages of the heap back.
 
     glibc cannot fit an aligned block into a hole of just its size. So passes with equal shapes, such as those over
     truncated documents, may each leave megabytes of holes behind.
@@ -47,14 +47,16 @@ class HeapTrimmer:
 
     def __init__(self) -> None:
         self._works = platform.libc_ver()[0] == "glibc" and _STATM.exists()
-        self._sizes: list[int] = []  # of the process, before the first two passes since a trim
+        self._needed = 0  # the size of the process after one pass from a trimmed heap, at its largest
+        self._calls_since_trim = 0
 
     def __call__(self) -> None:
         if not self._works:
             return
         resident = int(_STATM.read_text().split()[1]) * mmap.PAGESIZE
-        if len(self._sizes) < 2:
-            self._sizes.append(resident)
-        elif resident > self._sizes[1] + GROWTH_BYTES:
+        self._calls_since_trim += 1
+        if self._calls_since_trim == 1:
+            self._needed = max(self._needed, resident)
+        elif resident > self._needed + GROWTH_BYTES:
             ctypes.CDLL(None).malloc_trim(0)
-            self._sizes = [resident]
+            self._calls_since_trim = 0

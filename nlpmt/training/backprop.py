@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -129,9 +130,18 @@ class Backprop:
     def _train(self, batches: Sequence[Batch], spec: ForwardSpec, factor: float) -> list[HeadOutput]:
         assert len(batches) == 1 or not self.strategy.setup.shards, "the shards are those of the whole part"
         weight = self.scaler.scale(torch.full((), factor, device=self.strategy.device))
+        passes = partial(self._passes, weight)
         if self._is_over_update(spec):
-            return gradient_cache.train(self.model, self.strategy, batches, spec, weight)
-        return [self.strategy.train(batch, spec, weight, batch is batches[-1]) for batch in batches]
+            return gradient_cache.train(self.model, self.strategy, batches, spec, weight, passes)
+        return passes(batches, spec)
+
+    def _passes(self, weight: Tensor, batches: Sequence[Batch], spec: ForwardSpec) -> list[HeadOutput]:
+        results = []
+        for number, batch in enumerate(batches):
+            if number:
+                self.embedding_grads.bound()
+            results.append(self.strategy.train(batch, spec, weight, batch is batches[-1]))
+        return results
 
     def _is_over_update(self, spec: ForwardSpec) -> bool:
         return not spec.heads and has_loss_over_update(self.model.branch(spec.head).head)

@@ -71,7 +71,7 @@ def evaluate_together(
     corpora: EmbeddedCorpora | None = None,
 ) -> dict[str, Score]:
     """As `evaluate`, for one task or for several heads on one encoder pass. The handlers and scores go by task."""
-    look_up, trim = before_pass or partial(stop_if_asked, strategy), HeapTrimmer()
+    before_pass = before_pass or partial(stop_if_asked, strategy)
     positions = np.arange(len(data)) if positions is None else positions
     model.eval()
     spec, members = forward_spec(tasks), data.members if isinstance(data, JointDataset) else {tasks[0].name: data}
@@ -82,7 +82,7 @@ def evaluate_together(
     started = time.perf_counter()
     task, at_once = tasks[0], stretch_size(strategy, tasks[0])
     in_passes = _run_by_sequence if task._independent_sequences else _run_by_length
-    run = partial(in_passes, strategy=strategy, tasks=tasks, before_pass=lambda: (look_up(), trim()))
+    run = partial(in_passes, strategy=strategy, tasks=tasks, before_pass=before_pass, after_pass=HeapTrimmer())
     whole = WholeSplit(task, strategy, at_once, run, {} if corpora is None else corpora)
     if isinstance(data, Dataset) and (found := whole.evaluate(model, data, positions)):
         for rows in in_batches(np.arange(len(positions)), at_once):
@@ -165,6 +165,7 @@ def _run_by_length(
     strategy: Strategy,
     tasks: Sequence[Task],
     before_pass: Callable[[], object],
+    after_pass: Callable[[], object],
 ) -> HeadOutput:
     """Run examples of like length together, and return their result in the order given."""
     tokens, spec = stretch["input_ids"].lengths.numpy(), forward_spec(tasks)
@@ -176,6 +177,7 @@ def _run_by_length(
         batch = take(stretch, rows)
         results.append(strategy.evaluate(batch, spec))
         _check_finite(results[-1], spec.head if spec.heads else tasks[0].name, batch["idx"])
+        after_pass()
         advance(len(rows), len(rows))
     whole = gather(results)
     return whole._replace(outputs=take(whole.outputs, np.argsort(order)))
@@ -187,9 +189,10 @@ def _run_by_sequence(
     strategy: Strategy,
     tasks: Sequence[Task],
     before_pass: Callable[[], object],
+    after_pass: Callable[[], object],
 ) -> HeadOutput:
     """Spread an example's sequences over the passes, so that a whole book takes no more memory than a short text."""
-    result = _run_by_length(by_sequence(stretch), advance, strategy, tasks, before_pass)
+    result = _run_by_length(by_sequence(stretch), advance, strategy, tasks, before_pass, after_pass)
     return result._replace(outputs=summed_by_example(result.outputs, stretch))
 
 

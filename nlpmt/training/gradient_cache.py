@@ -4,7 +4,7 @@ Every shard runs without gradients, the loss is differentiated at the gathered o
 its rows of that gradient. Dropout is keyed, so both passes draw the same masks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -27,18 +27,25 @@ class _Differentiated(NamedTuple):
 
 
 def train(
-    model: MultiTaskModel, strategy: Strategy, batches: Sequence[Batch], spec: ForwardSpec, weight: Tensor
+    model: MultiTaskModel,
+    strategy: Strategy,
+    batches: Sequence[Batch],
+    spec: ForwardSpec,
+    weight: Tensor,
+    passes: Callable[[Sequence[Batch], ForwardSpec], list[HeadOutput]],
 ) -> list[HeadOutput]:
-    """As `Strategy.train` on each batch. The first result has the update's loss."""
+    """As `passes`, which accumulates the gradient of `weight` times a loss. The first result has the update's."""
     shards = strategy.setup.shards
     if len(batches) == 1 and (shards == 1 if shards else type(strategy) is Strategy):
-        return [strategy.train(batches[0], replace(spec, whole_update=True), weight, True)]
+        return passes(batches, replace(spec, whole_update=True))
 
     results = _repeatable_pass(strategy, batches, spec)
     found = strategy.on_main(lambda: _differentiate(model, spec.head, batches, results, strategy.device))
-    for batch, (start, end) in zip(batches, pairwise(accumulate(map(size, batches), initial=0)), strict=True):
-        cached = {GRADIENT_OF + name: column[start:end] for name, column in found.by_output.items()}
-        strategy.train({**batch, **cached}, spec, weight, batch is batches[-1])
+    replayed = [
+        {**batch, **{GRADIENT_OF + name: column[start:end] for name, column in found.by_output.items()}}
+        for batch, (start, end) in zip(batches, pairwise(accumulate(map(size, batches), initial=0)), strict=True)
+    ]
+    passes(replayed, spec)
     for name, gradient in found.by_weight.items():
         parameter = model.branch(spec.head).head.get_parameter(name)
         scaled = gradient.to(strategy.device) * weight

@@ -27,3 +27,22 @@ def test_sparse_gradients_make_the_dense_update(settings, lab, monkeypatch):
     found, expected = ({k: v for k, v in lab.tensors(name).items() if "key.bias" not in k} for name in ("run", "dense"))
     support.assert_same_tensors(found, expected, 1e-5)  # a key's bias has no effect, so its gradient is all rounding
     assert seen
+
+
+def test_accumulation_holds_no_more_rows_than_the_table_and_one_pass(lab, monkeypatch):
+    support.write_tsv(lab.data / "mood/train.tsv", ("text", "label"), list(support.sentences(120, 0)))
+    run = "pretrain_tasks = mood, accumulation_steps = 30, max_steps = 1, optimizer = sgd"
+    lab.run(run, "run_name = dense")
+    grads = sparse_embedding_grads.SparseEmbeddingGrads
+    rows, gradients = [], grads._sparse_gradients
+
+    def watched(own):
+        for table, gradient in gradients(own):
+            rows.append(gradient._nnz() - table.num_embeddings)
+            yield table, gradient
+
+    monkeypatch.setattr(sparse_embedding_grads, "MIN_ROWS", 100)
+    monkeypatch.setattr(grads, "_sparse_gradients", watched)
+    lab.run(run)
+    support.assert_same_tensors(lab.tensors(), lab.tensors("dense"), 1e-7)
+    assert 0 < max(rows) <= 4 * 14

@@ -13,8 +13,8 @@ def test_the_heap_is_trimmed_once_it_has_grown_beyond_what_a_pass_needs(tmp_path
         allocator.ctypes, "CDLL", lambda _: SimpleNamespace(malloc_trim=lambda _: trimmed.append(sizes[-1]))
     )
     trim = allocator.HeapTrimmer()
-    for size in (500, 900, 900, 940, 960, 910, 950, 959):
+    for size in (900, 900, 940, 960, 700, 940, 949, 1200, 1240):
         statm.write_text(f"0 {(size << 20) // mmap.PAGESIZE} 0")
         sizes.append(size)
         trim()
-    assert trimmed == [960, 959]
+    assert trimmed == [960, 949]
