@@ -3,8 +3,7 @@
 import math
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -31,6 +30,7 @@ from nlpmt.runs.entry import Files, Overrides, load_config
 from nlpmt.runs.predictions import StatsCollector
 from nlpmt.tasks import Task
 from nlpmt.tasks.preparation import TaskData
+from nlpmt.tasks.tiny_backbone import strings_in, tiny_backbone
 from nlpmt.training.backprop import PartInputs
 from nlpmt.training.evaluation import Score, evaluate
 from nlpmt.training.update import Updater
@@ -41,11 +41,6 @@ _TOLERANCE = 1e-4
 _OVERFITTED = 0.1  # of the first loss
 _FALLEN = 0.9  # likewise
 _STEPS_BETWEEN_LOOKS = 10
-_TINY_MODELS: Mapping[str, dict[str, Any]] = {
-    "BertForPreTraining": {"intermediate_size": 96, "initializer_range": 0.05},
-    "GPT2LMHeadModel": {"n_inner": 96, "initializer_range": 0.05, "bos_token_id": 1, "eos_token_id": 1},
-    "T5ForConditionalGeneration": {"d_kv": 24, "d_ff": 96, "num_decoder_layers": 2, "decoder_start_token_id": 0},
-}
 
 
 @preserved()
@@ -85,13 +80,13 @@ def check_task(
     with tempfile.TemporaryDirectory() as scratch, seeded(0):
         folder = Path(scratch)
         rows = _sample(task, split, examples)
-        trained, scored = (list(task._collated(iter(rows), trains)) for trains in (True, False))
-        named = set(_strings([[row.text_b, row.choices] for row in rows]))
-        corpus = [document for document in task._corpus() or () if document.idx in named]
+        trained, scored = (list(task._with_rows_joined(iter(rows), trains)) for trains in (True, False))
+        named = set(strings_in([[row.text_b, row.choices] for row in rows]))
+        corpus = [document for document in task._searched_documents() or () if document.idx in named]
         if input_module:
             backbone = Backbone(EncoderOptions(input_module=str(input_module)))
         else:
-            backbone = _tiny_backbone(folder / "model", task, trained)
+            backbone = tiny_backbone(folder / "model", task, trained)
         tokenizer = TaskData(task, backbone, folder).tokenizer
 
         def written(name: str, own: Sequence[Example]) -> Dataset:
@@ -114,7 +109,7 @@ def check_task(
 
 def _sample(task: Task, split: str, count: int) -> list[Example]:
     """The first examples; for a task that needs several of each class, the first pairs of its first classes."""
-    if not task._examples_per_class(max(4, count)):
+    if not task._class_run_size(max(4, count)):
         return list(islice(task.checked_examples(split), count))
     classes = defaultdict(list)
     for example in task.checked_examples(split):
@@ -239,53 +234,3 @@ def _close(first: Any, second: Any) -> bool:
     if isinstance(first, float | np.floating):
         return math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
     return bool(first == second)
-
-
-def _tiny_backbone(folder: Path, task: Task, examples: Sequence[Example]) -> Backbone:
-    """The first random model that the task accepts, with a vocabulary that is made from the examples."""
-    import transformers
-
-    for architecture, settings in _TINY_MODELS.items():
-        cls = getattr(transformers, architecture)
-        tokenizer = _byte_tokenizer(examples) if cls.can_generate() else _word_tokenizer(examples)
-        sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": len(tokenizer)}
-        cls(cls.config_class(**sizes | settings)).save_pretrained(folder / architecture)
-        tokenizer.save_pretrained(folder / architecture)
-        backbone = Backbone(EncoderOptions(input_module=str(folder / architecture)))
-        with suppress(ConfigError):
-            task._check_model(backbone)
-            break
-    return backbone
-
-
-def _word_tokenizer(examples: Sequence[Example]) -> Any:
-    """BERT's, with the words and characters of the inputs."""
-    from tokenizers.pre_tokenizers import BertPreTokenizer
-    from transformers import BertTokenizer
-
-    text = " ".join(_strings([[example.text, example.text_b, example.choices, example.meta] for example in examples]))
-    words = sorted({word for word, _ in BertPreTokenizer().pre_tokenize_str(text)})
-    letters = sorted(set("".join(words)) | {"a", "b"})
-    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    pieces = dict.fromkeys([*special, *words, *letters, *(f"##{c}" for c in letters)])
-    return BertTokenizer({piece: i for i, piece in enumerate(pieces)}, do_lower_case=False)
-
-
-def _byte_tokenizer(examples: Sequence[Example]) -> Any:
-    """One that gives any text back as it was, which a model needs to generate its targets."""
-    from tokenizers import ByteLevelBPETokenizer
-    from tokenizers.processors import TemplateProcessing
-    from transformers import PreTrainedTokenizerFast
-
-    core, texts = ByteLevelBPETokenizer(), _strings([[example.text, example.label] for example in examples])
-    core.train_from_iterator(texts, min_frequency=1, show_progress=False, special_tokens=["<pad>", "</s>"])
-    core.post_processor = TemplateProcessing("$A </s>", "$A </s> $B </s>", [("</s>", 1)])
-    return PreTrainedTokenizerFast(tokenizer_object=core._tokenizer, pad_token="<pad>", eos_token="</s>")
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | Sequence):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(item)

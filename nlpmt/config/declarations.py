@@ -111,7 +111,7 @@ def _values(
             value = values[field] = convert_exactly(node, own[field].type, own[field].about, label)
             if isinstance(value, tuple) and (not value or len(set(value)) < len(value)):
                 raise node.origin.error(f"{label} must list at least one entry, and none twice.")
-        elif takers and not (field in keys.HIDEABLE and (*path, field) in referenced):
+        elif takers and (*path, field) not in referenced:  # a variable may have the name of a later kind's key
             raise node.origin.error(f"{label} does not apply to {kind}, only to {', '.join(takers)}. Remove it.")
         elif field not in per_task and (*path, field) not in referenced:
             nearest = "Did you mean 'val'?" if field == "dev" else suggest(field, {*own, *keys.PER_TASK})

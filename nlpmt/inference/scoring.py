@@ -79,7 +79,7 @@ def predict(
 
 
 def _corpus(run: StoredRun, task: Task, scratch: str, warn: Warn) -> Dataset | None:
-    if (documents := task._corpus()) is None:
+    if (documents := task._searched_documents()) is None:
         return None
     with storage.naming(path := Path(scratch, "corpus.arrow")):
         summary = tokenise(task, tokenizer := run.tokenizer(task), documents, path, "corpus")
@@ -144,7 +144,7 @@ def score(run: StoredRun, task: Task, examples: Iterator[Example], warn: Warn, s
     with TemporaryDirectory(prefix="nlpmt-") as scratch, _started(run, task) as strategy:
         path = Path(scratch, "inputs.arrow")
         with storage.naming(path):
-            summary = tokenise(task, tokenizer, task._collated(labelled(), trains=False), path, "inputs")
+            summary = tokenise(task, tokenizer, task._with_rows_joined(labelled(), trains=False), path, "inputs")
         if not summary.examples:
             key = (task.declared_with or Declaration)._gold_key
             declared = getattr(task.declaration, key, None)

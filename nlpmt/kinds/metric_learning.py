@@ -134,7 +134,7 @@ class MetricLearningTask(EmbeddingTask):
     def holdout_group(self, example: Example) -> tuple[Any, ...]:
         return (text_key(example.text),)
 
-    def _collated(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
+    def _with_rows_joined(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
         classes, where = Counter[str](), ""
         for example in examples:
             classes.update([label_key(example.label)] if example.label is not None else ())
@@ -148,7 +148,7 @@ class MetricLearningTask(EmbeddingTask):
                 "have the same class. Check the label column, or give more texts."
             )
 
-    def _examples_per_class(self, update_size: int) -> int:
+    def _class_run_size(self, update_size: int) -> int:
         if update_size < 4:
             raise ConfigError(
                 f"An update of {self.name} needs two examples each of two classes, and has {update_size}. Raise "

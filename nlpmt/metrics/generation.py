@@ -85,6 +85,6 @@ def _over_examples(name: str) -> Metric:
     )
 
 
-TEXT_METRICS = {name: _over_corpus(name) for name in ("bleu", "chrf")}
-TEXT_METRICS |= {name: _over_examples(name) for name in ("rouge_l", "em")}
+GENERATION_METRICS = {name: _over_corpus(name) for name in ("bleu", "chrf")}
+GENERATION_METRICS |= {name: _over_examples(name) for name in ("rouge_l", "em")}
 """Over a tally of `text_columns`. One that has none, as in training, gives no score."""

@@ -73,8 +73,8 @@ class Head(nn.Module):
         """Define this for a loss that compares examples, such as one with in-batch negatives: its sum and its count.
 
         `out` holds the outputs of `forward` for all the examples of an update, over all devices and accumulation
-        steps, and `batch` their tensors. It runs without autocast, draws no random numbers, and may use the head's
-        weights. Its sum and count are added to those of `forward`, which are usually 0.
+        steps, and `batch` their tensors as they were before `prepare`. It runs without autocast, draws no random
+        numbers, and may use the head's weights. Its sum and count are added to those of `forward`, usually 0.
         """
         return 0.0, 0.0
 

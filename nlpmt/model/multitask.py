@@ -36,6 +36,7 @@ class ForwardSpec:
     scales: tuple[float, ...] = ()
     only_counts: bool = False  # the encoder does not run, and of the result only the heads' loss counts hold
     whole_update: bool = False  # this one pass holds all of an update, and so can add the head's loss over it
+    loss_has_weights: bool = False  # in a replay: that loss has given some of the head's weights a gradient itself
 
     @property
     def branches(self) -> tuple[str, ...]:
@@ -91,18 +92,33 @@ class MultiTaskModel(nn.Module):
         # Entered here, inside the replica, since DataParallel does not pass the dtype on to its threads.
         autocast = torch.autocast(device.type, _DTYPES[self.precision]) if self.precision in _DTYPES else nullcontext()
         with using_keys(dropout_keys), autocast:
-            if not spec.heads:
-                batch = branches[0].head.prepare(batch, dropout_keys)
+            inputs = batch if spec.heads else branches[0].head.prepare(batch, dropout_keys)
             with torch.set_grad_enabled(torch.is_grad_enabled() and spec.train_encoder):
-                layers = [] if spec.only_counts else self.encoder(batch, layout)
+                layers = [] if spec.only_counts else self.encoder(inputs, layout)
             if spec.heads:
                 result = self._run_heads(layers, layout, batch, spec)
             else:
-                result = _checked(branches[0](layers, layout, batch), spec.head, size(batch))
+                result = _checked(branches[0](layers, layout, inputs), spec.head, size(batch))
         if spec.whole_update:
             loss, count, _ = self.loss_over_update(spec.head, result.outputs, batch)
             result = HeadOutput(result.loss_sum + loss, result.loss_count + count, result.outputs)
-        return self._with_gradient(_with_cached_gradients(result, batch), spec, device)
+        if replayed := [name for name in result.outputs if GRADIENT_OF + name in batch]:
+            result = self._with_cached_gradients(result, batch, replayed, spec)
+        return self._with_gradient(result, spec, device)
+
+    def _with_cached_gradients(
+        self, result: HeadOutput, batch: Batch, names: list[str], spec: ForwardSpec
+    ) -> HeadOutput:
+        """Add a term whose gradient at each of these outputs is the one that the batch holds for it."""
+        pairs = ((values_of(result.outputs[name]), values_of(batch[GRADIENT_OF + name])) for name in names)
+        total = sum(((own.float() * cached).sum() for own, cached in pairs if own.requires_grad), result.loss_sum)
+        learns = spec.loss_has_weights or (isinstance(total, Tensor) and total.requires_grad)
+        if not learns and self.trainable_parameters(spec):
+            raise RunError(
+                f"The head of {spec.head} gave the output {names[0]!r} to its loss_over_update, and that has no "
+                "gradient. Return the tensor itself, without detach()."
+            )
+        return result._replace(loss_sum=total)
 
     def loss_over_update(self, head: str, outputs: Outputs, batch: Batch) -> HeadOutput:
         """Without outputs."""
@@ -222,15 +238,6 @@ def require_zero(loss: Tensor | float, head: str) -> None:
             f"The head of {head} gave a loss sum of {float(loss):g} that has no gradient. Return the tensor "
             "itself, without float(), item() or detach()."
         )
-
-
-def _with_cached_gradients(result: HeadOutput, batch: Batch) -> HeadOutput:
-    """Add a term whose gradient at each output is the one that the batch holds for it."""
-    total = result.loss_sum
-    for name, column in result.outputs.items():
-        if GRADIENT_OF + name in batch and values_of(column).requires_grad:
-            total = total + (values_of(column).float() * values_of(batch[GRADIENT_OF + name])).sum()
-    return result._replace(loss_sum=total)
 
 
 def _checked(result: HeadOutput, head: str, examples: int) -> HeadOutput:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from nlpmt.errors import UserError, suggest
 from nlpmt.metrics.classes import OF_ONE_CLASS
+from nlpmt.metrics.ranking import NEIGHBOUR_METRICS, SEARCH_METRICS
 from nlpmt.report.groups import Group
 
 _LOWER_IS_BETTER = ("loss", "mse", "mae", "perplexity", "word_perplexity", "bits_per_byte")
 _PROPORTIONS = {"accuracy", "acc", "precision", "recall", "f1", "mcc", "em", "avg", "corr", "pearsonr", "spearmanr"}
 _PROPORTIONS |= {"accuracy_matched", "accuracy_mismatched", "gender_parity", "delta_m"}
+_PROPORTIONS |= {*SEARCH_METRICS, *NEIGHBOUR_METRICS, "bleu", "chrf", "rouge_l"}
 
 
 @dataclass(frozen=True)

@@ -185,6 +185,7 @@ class Experiment:
         self.strategy.on_main(self.folder.withdraw_results)
         length = f"{phase.last_step:,} steps" if phase.last_step else "until it stops improving"
         log.info("%s: %s, from %s; %s.", phase.name, ", ".join(phase.tasks), start or plan.backbone.name, length)
+        self._warn_of_start(start, heads)
         model = self._model(heads, latest, heads) if latest else self._model(heads, start, start_heads)
         if not any(weight.requires_grad for weight in model.parameters()):
             raise ConfigError(
@@ -203,6 +204,7 @@ class Experiment:
         store = self.folder.store(name := target_phase_name(owner))
         start, _ = self._start(name, heads)
         if not self._latest(store, start):
+            self._warn_of_start(start, heads)
             log.info("%s is scored as it stands, with the encoder of %s.", owner, start or self.run_plan.backbone.name)
             model, progress = self._model(heads, start, []), Progress(selected_step=0, stopped_by=NO_TRAINING)
             state = self._about(model, heads, start) | {"progress": progress.state_dict(), "keep": False}
@@ -219,6 +221,10 @@ class Experiment:
             plan.parent.warn_if_unfinished(start)
             return start, []
         return None, []
+
+    def _warn_of_start(self, start: Checkpoint | None, heads: Sequence[str]) -> None:
+        for warning in self.run_plan.starts.left_behind(start, heads) if start else ():
+            log.warning("%s", warning)
 
     def _latest(self, store: CheckpointStore, start: Checkpoint | None) -> Checkpoint | None:
         latest = self.strategy.on_main(store.resumable)

@@ -9,6 +9,7 @@ from typing import Any
 from nlpmt.config import Config
 from nlpmt.errors import ConfigError
 from nlpmt.model import Backbone, stock
+from nlpmt.model.head import module_key
 from nlpmt.run_files import PRETRAIN, target_phase_name
 from nlpmt.runs.checkpoint_metadata import check_fit
 from nlpmt.runs.folder import is_untrained, phase_stores
@@ -119,6 +120,21 @@ class Starts:
                 yield INFO if chosen else WARNING, f"{dropped} To go on from that one, set {key}keep_heads = 1."
         if self._starting:
             yield from self._unclaimed([self._found[head] for head in self._starting])
+
+    def left_behind(self, start: Checkpoint, heads: Collection[str]) -> Iterator[str]:
+        """Warnings for new heads with the model's own weights, whose likes were trained along with the encoder."""
+        stored = start.state["heads"]
+        for task in (self.tasks[head] for head in heads if head not in stored and head not in self.kept):
+            for other in () if task._needs_training else stored:
+                prefix = f"heads.{module_key(other)}.head."
+                has_weights = any(name.startswith(prefix) for name in start.state["tensors"])
+                if has_weights and stored[other]["settings"]["kind"] == task.kind:
+                    borrow = f"set {task.name}.use_classifier = {other}"
+                    yield (
+                        f"{task.name} gets the encoder that was trained with the head of {other}, but the untrained "
+                        f"head of input_module, and the two may not fit. To take that of {other} too, "
+                        f"{borrow if other in self.tasks else f'call the task {other} and set keep_heads = 1'}."
+                    )
 
     def _trained_apart(self, absent: KeptHead) -> Path | None:
         """The loaded run's target training of this task, where the run starts from another of its phases."""

@@ -30,7 +30,7 @@ from nlpmt.tasks.vectors import SplitVectors
 
 SPLITS = ("train", "val", "test")
 _EXAMPLES_PER_RECORD = 1 << 24
-FROM_MODEL = "_from_model"  # the entry of a survey that holds what `_read_model` gave
+FROM_MODEL = "_from_model"  # the entry of a survey that holds what `_facts_of_model` gave
 
 
 class Task:
@@ -88,12 +88,12 @@ class Task:
     _overview: type[Overview] = Overview
     _reads_whole_texts = False  # a long text becomes many sequences, so `max_example_tokens` applies
     _needs_training = True  # if not, `build_head` gives a head that can be scored as it stands
-    _embeds = False  # an evaluation embeds each distinct sequence once, and then calls `_compare`
+    _compares_vectors = False  # an evaluation embeds each distinct sequence once, and then calls `_compare`
     _independent_sequences = False  # each is trained on as an example, and an example's outputs are the sums of theirs
     _yields_name = True  # if built in, to a user's task or kind of that name; those of the first release do not
     _reads_also: Sequence[str] = ()  # the entries of `file_sets`, beside the splits, that its examples depend on
     _cannot_share = ""  # why it cannot be one of several heads on a text
-    _from_model: Mapping[str, Any] = {}  # what `_read_model` gave when its head was new
+    _from_model: Mapping[str, Any] = {}  # what `_facts_of_model` gave when its head was new
     _first_data_rules = False  # as in `Config`
     _keeps_labels = False  # they come with a kept head, so the data need not show them all
     _division = ""  # as in a `Summary`
@@ -228,15 +228,15 @@ class Task:
             log.warning("%s reads the labels %s of %s as %s.", self.name, lent, lender.name, own)
         return {}
 
-    def _examples_per_class(self, update_size: int) -> int | None:
+    def _class_run_size(self, update_size: int) -> int | None:
         """For a kind whose updates must hold several examples with each value of the tensor `labels`: how many."""
         return None
 
-    def _corpus(self) -> Iterator[Example] | None:
+    def _searched_documents(self) -> Iterator[Example] | None:
         """The documents that every split is searched in, ready for `encode`."""
         return None
 
-    def _collated(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
+    def _with_rows_joined(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
         """For a kind that joins rows: from a split's checked examples to those that are trained on, or else scored.
 
         `predict` does not call it, and so gives a line for each row.
@@ -249,10 +249,10 @@ class Task:
 
     # Model
 
-    def _check_model(self, backbone: Backbone) -> None:
+    def _refuse_unfit_model(self, backbone: Backbone) -> None:
         """Raise ConfigError if the model cannot do this kind of task. It runs before any weights or data are read."""
 
-    def _read_model(self, backbone: Backbone) -> Mapping[str, Any]:
+    def _facts_of_model(self, backbone: Backbone) -> Mapping[str, Any]:
         """What a new head takes from the model's files, as JSON. It is stored with the head, as a survey is."""
         return {}
 
@@ -281,7 +281,7 @@ class Task:
     # Scores
 
     def _compare(self, texts: SplitVectors, corpus: SplitVectors | None, device: torch.device) -> HeadOutput:
-        """With `_embeds`: the loss and the outputs of all the examples that are evaluated, in the main process."""
+        """With `_compares_vectors`: the loss and the outputs of all the evaluated examples, in the main process."""
         raise NotImplementedError
 
     def update_metrics(self, out: Outputs, batch: Batch) -> None:

@@ -45,7 +45,7 @@ class TaskData:
 
         `withheld` holds the `where` of the rows that must not be trained on. `adapt` fits the survey to a kept head.
         """
-        task._check_model(backbone)
+        task._refuse_unfit_model(backbone)
         self.task, self.withheld = task, withheld
         self.tokenizer = Tokenizer(backbone.tokenizer, task.options.inputs, backbone.max_length, backbone.vocab_size)
         self.splits: dict[str, Dataset] = {}
@@ -56,7 +56,7 @@ class TaskData:
         found = settle_conventions(self._fingerprint, self._cache)
         if surveyed is None:
             task._keeps_labels = adapt is not None
-            from_model = {FROM_MODEL: own} if (own := task._read_model(backbone)) else {}
+            from_model = {FROM_MODEL: own} if (own := task._facts_of_model(backbone)) else {}
             surveyed = (adapt or dict)(from_model | self._survey(found))
         self.surveyed = found | surveyed
         adopt(task, self.surveyed)
@@ -78,7 +78,7 @@ class TaskData:
 
     def evaluated(self, split: str) -> Dataset:
         """The split. A kind that joins rows scores other examples than it trains on."""
-        if split != "train" or type(self.task)._collated is Task._collated:
+        if split != "train" or type(self.task)._with_rows_joined is Task._with_rows_joined:
             return self[split]
         key = self._fingerprint.key(split, self.tokenizer.fingerprint, self.surveyed, self._withheld_digest(), "scored")
         return self._dataset(key, lambda path: self._tokenise(split, path, trains=False))
@@ -93,7 +93,7 @@ class TaskData:
 
     @cached_property
     def corpus(self) -> Dataset | None:
-        if (documents := self.task._corpus()) is None:
+        if (documents := self.task._searched_documents()) is None:
             return None
 
         def build(path: Path) -> Summary:
@@ -172,7 +172,7 @@ class TaskData:
                 examples = filter(task.has_gold, examples)
             elif split == "test" and task.declaration:
                 unlabelled = sum(not task.has_gold(example) for example in task.checked_examples(split))
-            examples = task._collated(examples, trains and split == "train")
+            examples = task._with_rows_joined(examples, trains and split == "train")
             summary = tokenise(task, self.tokenizer, examples, path, split, with_gold=not unlabelled)
         summary.skipped, summary.withheld, summary.warnings = task.skipped_rows, len(withheld), warnings
         summary.unlabelled = unlabelled or task._unlabelled_rows

@@ -45,7 +45,7 @@ def train(
         {**batch, **{GRADIENT_OF + name: column[start:end] for name, column in found.by_output.items()}}
         for batch, (start, end) in zip(batches, pairwise(accumulate(map(size, batches), initial=0)), strict=True)
     ]
-    passes(replayed, spec)
+    passes(replayed, replace(spec, loss_has_weights=bool(found.by_weight)))
     for name, gradient in found.by_weight.items():
         parameter = model.branch(spec.head).head.get_parameter(name)
         scaled = gradient.to(strategy.device) * weight

@@ -117,6 +117,6 @@ def _stream(group: TaskGroup, key: str, accumulation_steps: int) -> Stream:
     if not len(positions):
         raise ConfigError(f"{key} = {fraction} keeps none of the {len(group['train'])} examples of {group.name}.")
     update_size, data = group.options.batch_size * accumulation_steps, group["train"]
-    if not (isinstance(data, Dataset) and (per_class := group.tasks[0]._examples_per_class(update_size))):
+    if not (isinstance(data, Dataset) and (per_class := group.tasks[0]._class_run_size(update_size))):
         return Stream(group.name, positions, update_size)
     return ClassStream(group.name, positions, update_size, data.column("labels")[positions], per_class)

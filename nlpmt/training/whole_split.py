@@ -38,7 +38,7 @@ class WholeSplit:
 
     def evaluate(self, model: nn.Module, data: Dataset, positions: np.ndarray) -> HeadOutput | None:
         """None for a task whose examples can be evaluated a stretch at a time."""
-        if self.task._embeds:
+        if self.task._compares_vectors:
             return self._compare(data, positions)
         if isinstance(model, MultiTaskModel) and has_loss_over_update(model.branch(self.task.head_name).head):
             return self._in_updates(model, data, positions) if data.summary.labelled else None

@@ -214,3 +214,14 @@ def test_it_passes_check_task(tmp_path):
     (tmp_path / "texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     task = "tasks.lm { kind = causal_lm, train = texts.jsonl, val = texts.jsonl, end_of_text = 1, max_length = 12 }"
     assert check_task("lm", overrides=f'{task}, data_dir = "{tmp_path}", target_tasks = lm')["perplexity"] < 2
+
+
+@pytest.mark.parametrize(("architecture", "warned"), [("llama", True), ("gpt2", False)])
+def test_a_trained_decoder_with_the_untrained_output_layer_is_warned_of(architecture, warned, lab, tmp_path):
+    task = "{ kind = causal_lm, train = mood/train.tsv, val = mood/val.tsv }"
+    model = f'input_module = "{decoder(tmp_path / "model", architecture)}", tasks.one {task}, tasks.other {task}'
+    recipe = "pretrain_tasks = one, target_tasks = other, do_target_task_training = 0, max_steps = 3"
+    results = lab.run(model, recipe)
+    trained = results["phases"][0]["selected_metrics"]["one"]["perplexity"]
+    assert (results["tasks"]["other"]["val"]["metrics"]["perplexity"] != trained) == warned
+    assert ("To take that of one too, set other.use_classifier = one." in lab.log()) == warned

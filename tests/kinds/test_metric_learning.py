@@ -103,7 +103,8 @@ def test_as_it_stands_a_model_gets_the_scores_of_its_stock_vectors_and_predicts_
 
     run = nlpmt.load(near.run_dir())
     torch.testing.assert_close(torch.tensor(run.predict("near", "the cat")[0]["prediction"]), stock[-1])
-    assert run.evaluate("near", near.data / "far.tsv")["metrics"]["map_at_r"] == scores["metrics"]["map_at_r"]
+    with pytest.warns(UserWarning, match="alone in their class"):
+        assert run.evaluate("near", near.data / "far.tsv")["metrics"]["map_at_r"] == scores["metrics"]["map_at_r"]
 
 
 def test_each_update_holds_runs_of_several_classes_and_training_helps(near, monkeypatch):

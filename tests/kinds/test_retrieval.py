@@ -12,6 +12,7 @@ from nlpmt.kinds.retrieval.judgements import RELEVANT, training_pairs
 from nlpmt.kinds.shared import contrastive
 from nlpmt.metrics.ranking import SEARCH_METRICS
 from nlpmt.model import Encoder
+from nlpmt.report.measures import Measure
 from nlpmt.testing import check_task
 from nlpmt.training import evaluation
 from tests import support
@@ -184,6 +185,27 @@ def test_a_query_can_be_kept_from_finding_itself(beir):
     beir.run(BEIR, AS_IS, "run_name = others, tasks.find.ignore_identical_ids = 1")
     [plain], [others] = beir.predictions("find"), beir.predictions("find", "others")
     assert plain["prediction"] == ["d50", *others["prediction"][:99]]
+    (beir.data / "other.txt").write_text("a bad meal\nthe cat sat\n")
+    run = nlpmt.load(beir.run_dir("others"), "tasks.find.corpus = other.txt")
+    assert run.predict("find", "a bad meal")[0]["prediction"] == ["0", "1"], "a row's number is no id"
+    assert run.predict("find", {"_id": 0, "text": "a bad meal"})[0]["prediction"] == ["1"]
+
+
+def test_query_ids_alone_stand_for_their_queries(beir):
+    support.write_tsv(beir.data / "ids.tsv", ["query-id"], [[3], [1]])
+    beir.run(BEIR, AS_IS, 'tasks.find.test = ids.tsv, write_preds = "val,test"')
+    expected = [(line["idx"], line["text"]) for line in beir.predictions("find")[3::-2]]
+    for lines in (
+        beir.predictions("find", split="test"),
+        nlpmt.load(beir.run_dir()).predict(None, beir.data / "ids.tsv"),
+    ):
+        assert [(line["idx"], line["text"]) for line in lines] == expected
+
+
+def test_a_corpus_is_not_numbered_if_some_column_may_hold_its_ids(beir):
+    support.write_tsv(beir.data / "corpus.tsv", ["number", "text"], [[1, "a"], [2, "b"]])
+    with pytest.raises(UserError, match=r"corpus\.tsv:2: the row has no id, but has the column 'number'"):
+        beir.run(BEIR, "tasks.find.corpus = corpus.tsv")
 
 
 @pytest.fixture
@@ -219,6 +241,26 @@ def test_a_column_that_may_hold_grades_is_pointed_out(pairs):
     )
     pairs.run(PAIRS, AS_IS, "run_name = graded, tasks.find.relevance = label")
     assert pairs.predictions("find", "graded")[0]["label"] == {"b": 0, "c": 1}
+
+
+def test_a_test_file_without_the_declared_grades_is_not_scored(pairs):
+    write_lines(pairs.data / "pairs.jsonl", [{"query": "a", "positive": "b", "grade": 1}])
+    write_lines(pairs.data / "new.jsonl", [{"query": "a", "positive": "b", "label": 0}])
+    found = pairs.run(
+        PAIRS, AS_IS, "tasks.find { relevance = grade, negatives = negs, test = new.jsonl }, write_preds = test"
+    )
+    assert list(found["tasks"]["find"]) == ["val"] and "Without it, these rows are not scored" in pairs.log()
+    assert "tasks.find.negatives. Without it, fewer documents are searched" in pairs.log()
+    with pytest.raises(UserError, match="there is no label"):
+        nlpmt.load(pairs.run_dir()).evaluate("find", pairs.data / "new.jsonl")
+
+
+def test_among_paraphrases_a_query_does_not_find_itself(pairs):
+    rows = [("a cat", "the cat"), ("The cat", "a cat"), ("dog", "dog")]
+    write_lines(pairs.data / "pairs.jsonl", [{"query": query, "positive": own} for query, own in rows])
+    pairs.run(PAIRS, AS_IS)
+    found = [set(line["prediction"]) for line in pairs.predictions("find")]
+    assert found == [{"the cat", "dog"}, {"a cat", "dog"}, {"a cat", "the cat", "dog"}]
 
 
 def test_empty_queries_are_not_scored_as_one(pairs):
@@ -264,3 +306,7 @@ def test_a_bad_line_is_named(file, line, message, beir):
 def test_a_wrong_key_is_named(settings, message, beir):
     with pytest.raises(UserError, match=message):
         beir.run(BEIR, f"tasks.find {{ {settings} }}")
+
+
+def test_a_report_shows_the_score_as_a_percentage_like_an_accuracy():
+    assert {Measure(name).text(0.6451) for name in (*SEARCH_METRICS, "map_at_r", "bleu", "accuracy")} == {"64.5"}

@@ -270,9 +270,9 @@ def test_vectors_are_compared_as_the_model_says(name, save):
     task.query_prefix, folder = None, save(similarity_fn_name=name)
     if name == "euclidean":
         with pytest.raises(nlpmt.UserError, match="similarity_fn_name = euclidean"):
-            task._read_model(support.backbone(folder))
+            task._facts_of_model(support.backbone(folder))
         return
-    task._from_model = task._read_model(support.backbone(folder))
+    task._from_model = task._facts_of_model(support.backbone(folder))
     found = task._comparable(vectors) @ task._comparable(vectors).T
     torch.testing.assert_close(found, library(folder).similarity(vectors, vectors))
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nlpmt.metrics.generation import TEXT_METRICS, rouge_l, signatures, text_columns
+from nlpmt.metrics.generation import GENERATION_METRICS, rouge_l, signatures, text_columns
 
 WORDS = st.sampled_from(["the", "The", "cat", "sat", "on", "mat.", "3.5", "it's", "a-b"])
 TEXTS = st.lists(WORDS, max_size=9).map(" ".join)
@@ -23,9 +23,9 @@ def test_scores_statistics_and_signatures_are_sacrebleus(corpus, tokenizer):
     tally = text_columns(corpus, ["bleu", "chrf"], tokenizer)
     for name, scorer in (("bleu", BLEU(tokenize=tokenizer)), ("chrf", CHRF())):
         expected = scorer.corpus_score([text for text, _ in corpus], streams(corpus)).score / 100
-        assert TEXT_METRICS[name].scores(name, tally) == {name: pytest.approx(expected)}
+        assert GENERATION_METRICS[name].scores(name, tally) == {name: pytest.approx(expected)}
         assert signatures(tally, tokenizer)[name] == str(scorer.get_signature())
-        statistics, resample = TEXT_METRICS[name].statistics(tally), [*corpus, corpus[0]]
+        statistics, resample = GENERATION_METRICS[name].statistics(tally), [*corpus, corpus[0]]
         expected = scorer.corpus_score([text for text, _ in resample], streams(resample)).score / 100
         sums = statistics.sums() + statistics.matrix[[0]].toarray()
         assert statistics.score(sums) == pytest.approx(np.array([expected]), abs=1e-9)
@@ -39,7 +39,7 @@ def test_rouge_l_of_ascii_is_that_of_rouge_scores_own_tokenizer(corpus):
     scorer = RougeScorer(["rougeL"])
     expected = np.mean([max(scorer.score(own, text)["rougeL"].fmeasure for own in golds) for text, golds in corpus])
     tally = text_columns(corpus, ["rouge_l"], "13a")
-    assert TEXT_METRICS["rouge_l"].scores("rouge_l", tally) == {"rouge_l": pytest.approx(expected)}
+    assert GENERATION_METRICS["rouge_l"].scores("rouge_l", tally) == {"rouge_l": pytest.approx(expected)}
 
 
 @pytest.mark.parametrize(

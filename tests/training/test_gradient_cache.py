@@ -142,6 +142,22 @@ def test_a_wrong_result_is_named(returned, problem, way, lab):
         run(lab, "run", ONE_STEP, way, source=PLUGIN.replace("return loss, len(vectors)", f"return {returned}"))
 
 
+@pytest.mark.parametrize("way", ["batch_size = 24", WAYS[0]])
+def test_so_are_outputs_without_a_gradient(way, lab):
+    source = PLUGIN.replace('"mean").float()', '"mean").detach()').replace("self.log_scale.exp()", "3")
+    with pytest.raises(RunError, match="has no gradient"):
+        run(lab, "run", ONE_STEP, way, source=source)
+
+
+def test_it_gets_the_batch_as_it_was_before_prepare(lab):
+    flipping = (
+        'def prepare(self, batch, draws):\n        return {**batch, "labels": 1 - batch["labels"]}\n\n    def forward'
+    )
+    run(lab, "plain", ONE_STEP, "batch_size = 24")
+    run(lab, "run", ONE_STEP, "batch_size = 24", source=PLUGIN.replace("def forward", flipping))
+    support.assert_same_tensors(lab.tensors(), lab.tensors("plain"))
+
+
 def test_it_cannot_be_one_of_several_heads(lab):
     heads = "heads { a { kind = contrast, label = label }, b { kind = regression, label = score } }"
     task = f"tasks.both {{ train = mood/train.tsv, val = mood/val.tsv, text = text, {heads} }}, target_tasks = both"

@@ -122,7 +122,7 @@ class CausalLMTask(Task):
         self._rules = {"length": windows.length, "stride": windows.stride, "start": start, "end": end or None}
         return windows
 
-    def _check_model(self, backbone: Backbone) -> None:
+    def _refuse_unfit_model(self, backbone: Backbone) -> None:
         check_decoder(self.name, backbone)
         self._vocabulary = backbone.vocabulary_digest
         self._windows(Tokenizer(backbone.tokenizer, self.options.inputs, backbone.max_length))

@@ -1,18 +1,24 @@
 """The keys of a `retrieval` task, and the parsers of its pairs, its qrels, its corpus and its queries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from nlpmt.config.schema import resumable_key, run_key
 from nlpmt.data import Column, Dialect, Example, Record
-from nlpmt.errors import ConfigError
+from nlpmt.data.readers.cells import file_rows
+from nlpmt.data.readers.columns import fold
+from nlpmt.errors import ConfigError, DataError
 from nlpmt.kinds.shared.embedding import EmbeddingDeclaration
 from nlpmt.tasks.declaration import as_tuple, list_or_text
 from nlpmt.tasks.files import DataFile, gold, identifier
 
-_IDS = ("_id", "id", "doc_id", "docid", "query_id", "qid")
+BY_ID = "query_is_id"  # in the `meta` of a row that names its query by id
+_IDS = ("_id", "id", "idx", "corpus_id", "corpus-id", "doc_id", "docid", "docno", "passage_id", "pid")
+_IDS += ("query_id", "query-id", "qid")
 _TEXTS = ("text", "document", "passage", "contents", "query")
+_LIKE_GRADES = ("label", "score", "grade", "rel", "relevant")
+_QUERIES = ("text", "query", "question", "anchor")
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class RetrievalDeclaration(EmbeddingDeclaration):
     shared_keys = ("text_b",)
     _gold_key = "text_b"
     usual_columns: ClassVar[Mapping[str, Sequence[str]]] = {
-        "text": ("text", "query", "question", "anchor", "query-id", "query_id"),
+        "text": (*_QUERIES, "query-id", "query_id"),
         "text_b": ("text_b", "positive", "document", "passage", "answer", "corpus-id", "corpus_id", "doc_id"),
         "negatives": (),
         "relevance": (),
@@ -49,10 +55,15 @@ class RetrievalDeclaration(EmbeddingDeclaration):
         example = Example(text=self.read_text(record))
         if (column := "_id" if self.id is None and record.has("_id") else self.id) is not None:
             example.idx = identifier(record, column)
-        if record.has(column := self.column(record, "text_b")):
+        has_document = record.has(column := self.column(record, "text_b"))
+        if self.queries and (has_document or self.column(record, "text") not in _QUERIES):
+            example.meta = {BY_ID: True}
+        elif self.ignore_identical_ids and example.idx is not None:
+            example.meta = {"query_id": str(example.idx)}
+        if has_document:
             example.text_b = record.text(column)
             grades = self.columns_of(record, "relevance")
-            example.label = record.integer(grades[0]) if grades else 1
+            example.label = record.integer(grades[0]) if grades else None
             example.choices = [
                 str(text)
                 for column in self.columns_of(record, "negatives")
@@ -72,6 +83,32 @@ class RetrievalDeclaration(EmbeddingDeclaration):
         if self.queries and not self.corpus:
             raise ConfigError(f"tasks.{task} has queries, so its qrels name documents by id. Set tasks.{task}.corpus.")
 
+    def check_columns(self, records: Sequence[Record], split: str, name_of: Callable[[str], str]) -> Iterator[str]:
+        """Raise, or yield warnings, for a file's first records. A test file may be one of queries alone."""
+
+        def absent(key: str, usual: Sequence[Column] = ()) -> Iterator[str]:
+            for column in as_tuple(getattr(self, key)) or usual:
+                try:
+                    next((own for own in records if own.has(column)), records[0]).value(column)
+                except DataError as error:
+                    yield f"{error} Name the right one with {name_of(key)}."
+
+        documents, grades = [*absent("text_b", [self.column(records[0], "text_b")])], [*absent("relevance")]
+        needed = [*documents, *grades, *(absent("negatives") if split == "train" else ())]
+        if needed and split != "test":
+            raise DataError(needed[0])
+        if documents:
+            return
+        yield from (f"{problem} Without it, these rows are not scored." for problem in grades)
+        if not self.corpus:
+            yield from (f"{problem} Without it, fewer documents are searched." for problem in absent("negatives"))
+        if self.relevance is None and not self.columns_of(records[0], "relevance"):
+            for column in filter(records[0].has, _LIKE_GRADES):
+                yield (
+                    f"{records[0].where}: every pair counts as relevant. If the column {column!r} says which are, set "
+                    f"{name_of('relevance')} = {column}."
+                )
+
     def task_attributes(self) -> dict[str, Any]:
         """The task finds the two files in its `file_sets`."""
         return {key: own for key, own in super().task_attributes().items() if key not in ("corpus", "queries")}
@@ -88,10 +125,16 @@ def entry(record: Record) -> Iterator[Example]:
     text = record.text(next(filter(record.has, _TEXTS), _TEXTS[0]))
     title = record.text("title") if record.has("title") else ""
     idx = next((record.text(column).strip() for column in _IDS if record.has(column)), None)
+    if not idx:
+        for name, _ in file_rows(record, 0)[0].cells:
+            if fold(name) not in (*_TEXTS, "title"):
+                record.fail(f"the row has no id, but has the column {name!r}. Name the column of ids _id or id.")
     yield Example(idx, f"{title} {text}".strip())
 
 
 def _listed(record: Record, column: Column) -> list[object]:
+    if isinstance(value := record.value(column), float) and value.is_integer():  # as pandas has ids beside nulls
+        return [int(value)]
     found = list_or_text(record, column)
     if isinstance(found, list) and not all(type(item) in (str, int) for item in found):
         record.fail(f"column {column!r} must hold a text or a list of texts.")

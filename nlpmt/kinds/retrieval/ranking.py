@@ -9,6 +9,7 @@ from torch.nn.functional import softplus
 
 from nlpmt.batch import HeadOutput
 from nlpmt.data import Example
+from nlpmt.kinds.shared.contrastive import text_key
 from nlpmt.kinds.shared.search import Rows, nearest
 from nlpmt.tasks.vectors import SplitVectors
 
@@ -45,18 +46,28 @@ def query_rows(texts: SplitVectors) -> Rows:
     return Rows(texts.vectors, texts.rows.values[texts.rows.lengths.cumsum(0) - texts.rows.lengths])
 
 
+def own_places(texts: SplitVectors, documents: Documents, by_id: bool) -> Tensor:
+    """For each query, the document with its id or its text; -1 if there is none, or if that text is relevant."""
+    places = {name if by_id else text_key(name): place for place, name in enumerate(documents.names)}
+    found = []
+    for example in texts.examples():
+        place = places.get(example.meta.get("query_id", "") if by_id else text_key(example.text), -1)
+        grades = example.label if isinstance(example.label, dict) and not by_id else {}
+        found.append(-1 if grades.get(documents.names[place], 0) > 0 else place)
+    return torch.tensor(found)
+
+
 def rank(
     texts: SplitVectors,
     documents: Documents,
     depth: int,
     comparable: Callable[[Tensor], Tensor],
     temperature: float,
-    ignore_identical_ids: bool,
+    excluded: Tensor | None,
     device: torch.device,
 ) -> HeadOutput:
     """The outputs `documents` and `scores`, best first. The negatives of the loss are the others that were found."""
     places = {name: place for place, name in enumerate(documents.names)}
-    excluded = torch.tensor([places.get(own, -1) for own in texts.ids]) if ignore_identical_ids else None
     queries, examples = query_rows(texts), texts.examples()
     names, scores, loss_sum, loss_count = [], [], 0.0, 0
     for found in nearest(queries, documents.rows, depth, comparable, device, excluded):

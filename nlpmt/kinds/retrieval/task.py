@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from nlpmt.console import READERS
 from nlpmt.data import Example, Features, Tokenizer
 from nlpmt.errors import BadRow, DataError
 from nlpmt.kinds.retrieval import judgements, ranking
-from nlpmt.kinds.retrieval.declaration import RetrievalDeclaration
+from nlpmt.kinds.retrieval.declaration import BY_ID, RetrievalDeclaration
 from nlpmt.kinds.retrieval.head import TEXT_KEYS, RetrievalHead
 from nlpmt.kinds.retrieval.judgements import RELEVANT
 from nlpmt.kinds.retrieval.overview import Searches, SearchOverview
@@ -24,13 +24,11 @@ from nlpmt.metrics.ranking import DEPTH, SEARCH_METRICS
 from nlpmt.model import Backbone, Head
 from nlpmt.tasks import register_kind
 from nlpmt.tasks.base import key_path
-from nlpmt.tasks.declaration import as_tuple
 from nlpmt.tasks.declared import first_records
 from nlpmt.tasks.texts import check_texts
 from nlpmt.tasks.vectors import VECTORS, SplitVectors
 
 _TEXTS_WRITTEN = 10
-_LIKE_GRADES = ("label", "score")
 
 
 @register_kind("retrieval")
@@ -49,27 +47,11 @@ class RetrievalTask(EmbeddingTask):
     _reads_also = ("corpus", "queries")
 
     def examples(self, split: str) -> Iterable[Example]:
-        if isinstance(self.declaration, RetrievalDeclaration) and split != "test":
-            self._need_columns(self.declaration, split)
-        return super().examples(split)
-
-    def _need_columns(self, declaration: RetrievalDeclaration, split: str) -> None:
-        """The parser takes an absent column for an input of `predict`. Only training needs the negatives."""
         for file in self.files(split):
-            records = list(first_records(self, file))
-            for key in ("text_b", "relevance", *["negatives"] * (split == "train")) if records else ():
-                usual = [declaration.column(records[0], key)] if key == "text_b" else ()
-                for column in as_tuple(getattr(declaration, key)) or usual:
-                    try:
-                        next((own for own in records if own.has(column)), records[0]).value(column)
-                    except DataError as error:
-                        raise DataError(f"{error} Name the right one with {key_path(self, key)}.") from None
-            for record in (own for own in records[:1] if not declaration.columns_of(own, "relevance")):
-                for column in filter(record.has, _LIKE_GRADES):
-                    logging.getLogger(READERS).warning(
-                        "%s: every pair counts as relevant. If the column %r says which are, set %s = %s.",
-                        *(self.data_dir / file.path, column, key_path(self, "relevance"), column),
-                    )
+            if isinstance(self.declaration, RetrievalDeclaration) and (records := list(first_records(self, file))):
+                for warning in self.declaration.check_columns(records, split, partial(key_path, self)):
+                    logging.getLogger(READERS).warning("%s", warning)
+        return super().examples(split)
 
     def _has(self, name: str) -> bool:
         return any(name in files for files in self.file_sets)
@@ -98,7 +80,7 @@ class RetrievalTask(EmbeddingTask):
         except BadRow as error:  # it is no fault of the row that is being checked
             raise DataError(str(error)) from None
 
-    def _corpus(self) -> Iterator[Example] | None:
+    def _searched_documents(self) -> Iterator[Example] | None:
         documents = (Example(own.idx, None, own.text, where=own.where) for own in self._entries("corpus"))
         return documents if self._has("corpus") else None
 
@@ -107,27 +89,29 @@ class RetrievalTask(EmbeddingTask):
 
     def check(self, example: Example, split: str) -> None:
         check_texts(example, split)
-        if not (example.text_b or "").strip():
+        if self._has("queries") and "query_id" not in example.meta and (example.text_b or BY_ID in example.meta):
+            if (idx := example.text.strip()) not in self._queries:
+                example.fail(f"the query {idx[:80]!r} is not among the ids of {self._path('queries')}")
+            others = {key: value for key, value in example.meta.items() if key != BY_ID}
+            example.idx, example.text, example.meta = idx, self._queries[idx], others | {"query_id": idx}
+        lacks_grade = example.label is None and getattr(self.declaration, "relevance", None) is not None
+        if lacks_grade or not (example.text_b or "").strip():
             if split != "test":
-                example.fail("the document is empty")
-            example.text_b = example.label = None
+                example.fail("the grade is missing" if lacks_grade and example.text_b else "the document is empty")
+            example.text_b, example.label, example.choices = None, None, ()
             return
+        if not example.text.strip():  # all such rows would be joined into one query
+            example.fail("the query is empty")
         if type(grade := 1 if example.label is None else example.label) is not int:
             example.fail(f"the grade of a pair must be a whole number, not {grade!r}")
         example.label, example.choices = grade, [own for own in example.choices if own.strip()]
         if self._has("corpus"):
             example.text_b, *example.choices = (str(own).strip() for own in (example.text_b, *example.choices))
-        if self._has("queries") and "query_id" not in example.meta:
-            if (idx := example.text.strip()) not in self._queries:
-                example.fail(f"the query {idx[:80]!r} is not among the ids of {self._path('queries')}")
-            example.idx, example.text, example.meta = idx, self._queries[idx], {**example.meta, "query_id": idx}
-        if not example.text.strip():  # all such rows would be joined into one query
-            example.fail("the query is empty")
 
     def holdout_group(self, example: Example) -> tuple[Any, ...]:
         return (text_key(example.text),)
 
-    def _collated(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
+    def _with_rows_joined(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
         rows = list(examples)
         if self._has("corpus"):
             named = {own for row in rows for own in (row.text_b, *row.choices)}
@@ -162,8 +146,10 @@ class RetrievalTask(EmbeddingTask):
             vectors, rows = ranking.query_rows(texts)
             return HeadOutput(0.0, 0.0, {VECTORS: Ragged(vectors[rows], torch.ones_like(rows))})
         depth = max(DEPTH, self.options.write_top_k or 0)
-        ignores = self.ignore_identical_ids
-        return ranking.rank(texts, documents, depth, self._comparable, self.temperature, ignores, device)
+        excluded = None
+        if self.ignore_identical_ids or not corpus:
+            excluded = ranking.own_places(texts, documents, by_id=corpus is not None)
+        return ranking.rank(texts, documents, depth, self._comparable, self.temperature, excluded, device)
 
     def tally(self, out: Outputs, batch: Batch) -> Mapping[str, Sequence[Any]]:
         """A training batch searches nothing, and so has no scores but its loss."""

@@ -17,7 +17,7 @@ from nlpmt.kinds.seq2seq.declaration import Seq2SeqDeclaration
 from nlpmt.kinds.seq2seq.head import TAKEN_SETTINGS, Seq2SeqHead, end_ids, generation_settings, position_limit
 from nlpmt.kinds.seq2seq.overview import GeneratedTexts, Seq2SeqOverview
 from nlpmt.metrics import Metric
-from nlpmt.metrics.generation import LIBRARY_OF, TEXT_METRICS, UNSPACED, text_columns
+from nlpmt.metrics.generation import GENERATION_METRICS, LIBRARY_OF, UNSPACED, text_columns
 from nlpmt.metrics.perplexity import LANGUAGE_MODEL_METRICS
 from nlpmt.model import Backbone, Head
 from nlpmt.tasks import Task, register_kind
@@ -63,7 +63,7 @@ class Seq2SeqTask(Task):
     def holdout_group(self, example: Example) -> tuple[Any, ...]:
         return (example.text.strip(),)
 
-    def _collated(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
+    def _with_rows_joined(self, examples: Iterator[Example], trains: bool) -> Iterator[Example]:
         if trains:
             return (replace(example, label=[own]) for example in examples for own in example.label)
         gathered: dict[object, Example] = {}
@@ -120,7 +120,7 @@ class Seq2SeqTask(Task):
             "unknown_targets": sum(stock.unk_token_id in ids for ids in whole),
         }
 
-    def _check_model(self, backbone: Backbone) -> None:
+    def _refuse_unfit_model(self, backbone: Backbone) -> None:
         if problem := _why_not(backbone):
             raise ConfigError(f"{self.name} is a seq2seq task, but {problem}")
         self._require_libraries()
@@ -171,7 +171,7 @@ class Seq2SeqTask(Task):
         return columns | text_columns(texts, self.reported_metrics(), self.bleu_tokenizer or "none")
 
     def available_metrics(self) -> Mapping[str, Metric]:
-        return TEXT_METRICS | LANGUAGE_MODEL_METRICS
+        return GENERATION_METRICS | LANGUAGE_MODEL_METRICS
 
     def predict(self, out: Outputs, batch: Batch) -> list[dict[str, Any]]:
         rows = zip(out["text"].tolist(), out["cut"].tolist(), strict=True)

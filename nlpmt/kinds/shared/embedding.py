@@ -134,7 +134,7 @@ class EmbeddingTask(Task):
     document_prefix: str | None = None  # a key of the kinds that have documents
     _overview: type[Overview] = EmbeddingOverview
     _needs_training = False
-    _embeds = True
+    _compares_vectors = True
     _cannot_share = "its loss compares the examples of an update with each other"
 
     @classmethod
@@ -158,7 +158,7 @@ class EmbeddingTask(Task):
             return {"query": recipe.prompts["query"], "document": recipe.prompts["document"]}
         return {"query": "" if (name := recipe.default_prompt_name) is None else recipe.prompts[name]}
 
-    def _read_model(self, backbone: Backbone) -> Mapping[str, Any]:
+    def _facts_of_model(self, backbone: Backbone) -> Mapping[str, Any]:
         recipe = read_recipe(backbone._files)
         if recipe.from_files:
             limit = min(recipe.max_seq_length or backbone.max_length, backbone.max_length)
