@@ -43,7 +43,9 @@ class SimilarityHead(EmbeddingHead):
 
 def _loss(out: Outputs, labels: Tensor, temperature: float) -> tuple[Tensor, int]:
     """The loss is one number for all the pairs, so it counts once for each."""
-    return cosent_loss(_cosines(out) / temperature, labels) * len(labels), len(labels)
+    cosines = _cosines(out)
+    loss = cosent_loss(cosines.cpu() / temperature, labels.cpu())  # a GPU's cumulative sums have no fixed order
+    return loss.to(cosines.device) * len(labels), len(labels)
 
 
 class SimilarityDeclaration(EmbeddingDeclaration):

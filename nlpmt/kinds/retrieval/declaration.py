@@ -14,8 +14,8 @@ from nlpmt.tasks.declaration import as_tuple, list_or_text
 from nlpmt.tasks.files import DataFile, gold, identifier
 
 BY_ID = "query_is_id"  # in the `meta` of a row that names its query by id
-_IDS = ("_id", "id", "idx", "corpus_id", "corpus-id", "doc_id", "docid", "docno", "passage_id", "pid")
-_IDS += ("query_id", "query-id", "qid")
+_QUERY_IDS = ("query_id", "query-id", "qid")
+_IDS = ("_id", "id", "idx", "corpus_id", "corpus-id", "doc_id", "docid", "docno", "passage_id", "pid", *_QUERY_IDS)
 _TEXTS = ("text", "document", "passage", "contents", "query")
 _LIKE_GRADES = ("label", "score", "grade", "rel", "relevant")
 _QUERIES = ("text", "query", "question", "anchor")
