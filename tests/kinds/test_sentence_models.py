@@ -185,7 +185,8 @@ def test_queries_and_documents_get_their_own_prompts_in_a_run_and_in_its_export(
     assert model.prompts == PROMPTS["prompts"] | {"document": "a film "} and model.similarity_fn_name == "dot"
     for line in lab.predictions("search"):
         expected = model.similarity(model.encode_query([line["text"]]), model.encode_document(line["prediction"]))
-        assert len(line["scores"]) == len(PAIRS) and line["scores"] == pytest.approx(expected[0].tolist(), abs=1e-4)
+        assert sorted(line["prediction"]) == sorted(document for _, document in PAIRS if document != line["text"])
+        assert line["scores"] == pytest.approx(expected[0].tolist(), abs=1e-4)
 
 
 def test_a_corpus_that_is_cut_before_the_models_limit_is_reported(save, lab):

@@ -59,7 +59,7 @@ def read_recipe(files: ModelFiles) -> Recipe:
     if not files.find(MODULES):
         return Recipe()
     try:
-        return _Reader(files).recipe()
+        return _RecipeReader(files).recipe()
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise ConfigError(
             f"input_module: {MODULES} of {files.name}, or a config that goes with it, is not as sentence-transformers "
@@ -67,7 +67,7 @@ def read_recipe(files: ModelFiles) -> Recipe:
         ) from error
 
 
-class _Reader:
+class _RecipeReader:
     def __init__(self, files: ModelFiles) -> None:
         self.files = files
 
