@@ -1,10 +1,12 @@
 """The keys of a `seq2seq` task, and the parser of its sources and references."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from nlpmt.config.schema import run_key
 from nlpmt.data import Example, Record
+from nlpmt.errors import BadRow
 from nlpmt.tasks import Declaration
 from nlpmt.tasks.declaration import label_columns
 
@@ -28,6 +30,10 @@ class Seq2SeqDeclaration(Declaration):
 
     def complete(self, example: Example, record: Record) -> None:
         found: list[object] = []
-        for column in filter(record.has, label_columns(self, record)):
+        columns = label_columns(self, record)
+        for column in filter(record.has, columns):
             found += value if isinstance(value := record.value(column), list) else [record.text(column)]
         example.label = [own for own in found if own is not None and str(own).strip()] or None
+        for column in columns if example.label else ():
+            with suppress(BadRow):  # one record may lack a reference, but a header that lacks its column is an error
+                record.value(column)

@@ -47,6 +47,19 @@ def test_every_reference_trains_and_a_source_is_scored_once(files, keys, read):
     assert pairs(data["val"]) == pairs(data.evaluated("train")) == [("cat", ["a", "b"]), ("dog", ["007"])]
 
 
+def test_a_table_that_lacks_one_column_of_references_is_refused(lab):
+    (lab.data / "both.csv").write_text("source,one,two\ncat,a,b\n")
+    (lab.data / "renamed.csv").write_text("source,one,second\ncat,a,b\n")
+    task = "tasks.refs { kind = seq2seq, train = both.csv, val = both.csv, test = renamed.csv, label = [one, two] }"
+    with pytest.raises(DataError, match=r"renamed\.csv.*there is no column 'two'"):
+        lab.run(task, "target_tasks = refs, write_preds = test")
+
+
+def test_a_json_record_may_have_fewer_references_than_others(read):
+    lines = '{"source": "cat", "one": "a", "two": "b"}\n{"source": "dog", "one": "c"}\n'
+    assert pairs(read({"a.jsonl": lines}, label=("one", "two"))["val"]) == [("cat", ["a", "b"]), ("dog", ["c"])]
+
+
 @pytest.mark.parametrize("split", [{"val": 0.3}, {"val": None, "folds": 3}])
 def test_a_source_is_held_out_with_all_its_rows(split, read):
     rows = [(f"source {number % 12}", f"target {number}") for number in range(36)]
